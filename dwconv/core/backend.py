@@ -1,0 +1,52 @@
+"""What a backend is: a table from spec type to a builder of runners."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+from numpy.typing import NDArray
+
+from dwconv.core.cache import BoundedCache
+from dwconv.core.tensor import Array
+
+Packed = TypeVar("Packed")
+
+
+class Constants:
+    """An operator's weights and bias on the host, and the forms that backends have packed them in.
+
+    For a depthwise convolution the weights are (KH, KW, C * M) with any strides: 8-bit, or else in
+    the dtype of the sums. The bias has the dtype of the sums. In a function call both are the
+    caller's own arrays, so they are only read, and only while the runner is built or first runs.
+    A layer shares one Constants among its plans, so a new image size packs nothing.
+    """
+
+    def __init__(self, weights: NDArray[Any], bias: NDArray[Any]) -> None:
+        self.weights = weights
+        self.bias = bias
+        self._packed: BoundedCache[Hashable, Any] = BoundedCache(16)
+
+    def packed(self, key: Hashable, pack: Callable[[], Packed]) -> Packed:
+        found: Packed | None = self._packed.get(key)
+        return self._packed.add(key, pack()) if found is None else found
+
+
+class Runner(Protocol):
+    """A compiled spec with its weights bound. Any number of threads may call `run` at once."""
+
+    @property
+    def kernel(self) -> str:
+        """The name of the kernel that was picked."""
+
+    def run(self, x: Array, out: Array | None) -> Array:
+        """Compute into `out`, or into a new array, and return it.
+
+        Both match the spec's shapes and dtypes, and both are on the host or both on a device.
+        They may have any strides and may overlap. The batch may be empty.
+        """
+
+
+Builder = Callable[[Any, Constants, Array | None], Runner]
+"""Takes a spec, its constants and an example input, whose strides and device it prepares for.
+
+None as the example stands for a C-contiguous host array. The example is not kept.
+"""

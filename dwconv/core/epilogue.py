@@ -1,0 +1,100 @@
+"""What happens to a sum before it is stored: an activation, and for 8-bit results a requantization."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.activation import IDENTITY, Activation
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.quantization import INTEGER_RANGES, Quantization
+from dwconv.core.rounding import PROFILES, Rule, fixed_point
+
+MAX_MULTIPLIER = 512.0
+"""From here up, every sum but 0 saturates an 8-bit result."""
+
+
+class Epilogue(NamedTuple):
+    dtype: np.dtype[Any]
+    """Of the result: a float, uint8, int8, or int32 for raw accumulators."""
+    activation: Activation
+    quant: Quantization | None = None
+    """Of an 8-bit result."""
+    rounding: str = "tflite"
+
+
+def quantized_epilogue(
+    dtype: np.dtype[Any], activation: Activation, out_quant: Quantization | str | None, rounding: str
+) -> Epilogue:
+    """The checked epilogue of an operator whose input is 8-bit, of `dtype`."""
+    if out_quant is None:
+        raise ArgumentValueError(
+            "out_quant must be (scale, zero_point) or 'int32' when x is quantized, got None"
+        )
+    if isinstance(out_quant, str):
+        if activation != IDENTITY:
+            raise ArgumentValueError(
+                f"activation must be None with out_quant='int32', got {activation.name!r}"
+            )
+        return Epilogue(np.dtype(np.int32), IDENTITY)
+    out_quant.check_fits((), dtype, "out_quant's zero point")
+    if activation.quant is not None:
+        activation.quant.check_fits((), dtype, "activation's zero point")
+    elif activation.bounds is None:
+        raise ArgumentValueError(
+            f"activation {activation.name!r} on 8-bit values needs the quantization of the value before it: "
+            f"Activation({activation.name!r}, quant=(scale, zero_point))"
+        )
+    return Epilogue(dtype, activation, out_quant, rounding)
+
+
+@dataclass(frozen=True, eq=False)
+class Requantization:
+    """The numbers of y = table[clamp(rescale(sum) + zero_point, low, high)]. Arrays are per channel."""
+
+    rule: Rule
+    multiplier: NDArray[np.float32]
+    """For the float rules. At most MAX_MULTIPLIER."""
+    mantissa: NDArray[np.int64]
+    """For the fixed-point rules: multiplier = mantissa * 2**(left - right - 31)."""
+    left: NDArray[np.int64]
+    right: NDArray[np.int64]
+    zero_point: int
+    low: int
+    high: int
+    table: NDArray[Any] | None
+    """256 results, indexed by the clamped value's byte (`value & 255`). None for a clamp."""
+
+
+@lru_cache(maxsize=256)
+def requantization(
+    epilogue: Epilogue, x: Quantization, weights: Quantization, channels: int
+) -> Requantization:
+    """The requantization of an 8-bit result, from the scales of the two factors."""
+    assert epilogue.quant is not None
+    profile, activation = PROFILES[epilogue.rounding], epilogue.activation
+    target = activation.quant or epilogue.quant
+    scales = np.broadcast_to(x.exact_scale * weights.exact_scale, channels)
+    multiplier = profile.multiplier(scales, target.scale, MAX_MULTIPLIER)
+    mantissa, exponent = fixed_point(multiplier)
+    low, high = INTEGER_RANGES[epilogue.dtype]
+    table = None
+    with np.errstate(over="ignore", under="ignore"):
+        if activation.quant is None:
+            low, high = _quantize(np.array(activation.bounds, np.float32), epilogue).tolist()
+        else:
+            steps = np.arange(256, dtype=np.uint8).view(epilogue.dtype).astype(np.float64) - target.zero_point
+            table = _quantize(activation.tabulate(steps * target.exact_scale), epilogue)
+        single = multiplier.astype(np.float32)
+    left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
+    return Requantization(profile.rule, single, mantissa, left, right, target.zero_point, low, high, table)
+
+
+def _quantize(real: NDArray[Any], epilogue: Epilogue) -> NDArray[Any]:
+    """In the precision of `real`. NaN becomes the zero point."""
+    assert epilogue.quant is not None
+    steps = PROFILES[epilogue.rounding].round(np.nan_to_num(real / epilogue.quant.scale))
+    values: NDArray[Any] = np.clip(steps + epilogue.quant.zero_point, *INTEGER_RANGES[epilogue.dtype])
+    return values.astype(epilogue.dtype)

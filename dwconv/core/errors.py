@@ -1,0 +1,25 @@
+"""Every error that dwconv raises on purpose."""
+
+
+class DwconvError(Exception):
+    """The base of all dwconv errors."""
+
+
+class ArgumentValueError(DwconvError, ValueError):
+    """An argument has the right type, but a value or shape that cannot work."""
+
+
+class ArgumentTypeError(DwconvError, TypeError):
+    """An argument has the wrong type or dtype."""
+
+
+class BackendUnavailableError(DwconvError, RuntimeError):
+    """The backend cannot run in this process. The message says what would help."""
+
+
+class DeviceError(DwconvError, RuntimeError):
+    """An OpenCL build, allocation or launch failed."""
+
+
+class OutOfMemoryError(DwconvError, MemoryError):
+    """The result does not fit in the host's memory."""

@@ -1,0 +1,98 @@
+"""Each framework's order of depthwise weights, read as (rows, columns, output channels)."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.quantization import Quantization
+from dwconv.core.tensor import TensorInfo
+
+# One letter per axis: H and W are the kernel's, O is the output channel c * M + m, and 1 has length 1.
+WEIGHTS_LAYOUTS = {"tf": "HWCM", "tflite": "1HWO", "torch": "O1HW"}
+_PLAIN = {"NHWC": "HWO", "NCHW": "OHW", "NWC": "WO", "NCW": "OW"}
+_AXIS_NAMES = {"H": "KH", "W": "KW", "O": "C*M", "C": "C", "M": "M", "1": "1"}
+
+
+class Filters(NamedTuple):
+    """One reading of a weights array."""
+
+    axes: str
+    order: tuple[int, ...]
+    shape: tuple[int, int, int]
+    """(KH, KW, C * M)."""
+
+    def arrange(self, weights: NDArray[Any]) -> NDArray[Any]:
+        return weights.transpose(self.order).reshape(self.shape)
+
+    def quantization(self, weights: TensorInfo) -> Quantization:
+        """The weights' quantization, with any per-channel values in the order of the output channels."""
+        quant = weights.quant
+        assert quant is not None
+        if quant.axis is None:
+            return quant
+        if self.axes[quant.axis] in "HW" and len(quant.scale) > 1:
+            raise ArgumentValueError(
+                f"weights {_spell(self.axes)} must be quantized along their channels, got axis={quant.axis}"
+            )
+        scale, zero_point = (
+            self.arrange(np.broadcast_to(quant.along_axis(values, len(self.axes)), weights.shape))[0, 0]
+            for values in (quant.scale, quant.zero_point)
+        )
+        return Quantization(scale, zero_point, axis=2)
+
+
+def read_filters(
+    shape: tuple[int, ...], channels: int, layout: str, weights_layout: str | None, multiplier: int | None
+) -> Filters:
+    """The one reading of weights of this shape that suits the input's channels."""
+    if 0 in shape:
+        raise ArgumentValueError(f"weights must have no empty axis, got shape {shape}")
+    named = WEIGHTS_LAYOUTS if "H" in layout else {"torch": "O1W"}
+    forms = {weights_layout: named[weights_layout]} if weights_layout else {layout: _PLAIN[layout], **named}
+    readings = {name: found for name, axes in forms.items() if (found := _read(shape, axes, channels))}
+    if not readings:
+        expected = " or ".join(f"{_spell(axes)} for {name!r}" for name, axes in forms.items())
+        raise ArgumentValueError(
+            f"weights must have shape {expected}, where x has C={channels} channels "
+            f"in layout {layout!r}; got {shape}"
+        )
+    if multiplier is not None:
+        held = " or ".join(sorted({str(found.shape[2] // channels) for found in readings.values()}))
+        readings = {
+            name: found for name, found in readings.items() if found.shape[2] == channels * multiplier
+        }
+        if not readings:
+            raise ArgumentValueError(
+                f"depth_multiplier must be {held} for weights {shape} and C={channels}, got {multiplier}"
+            )
+    if len({_meaning(shape, found) for found in readings.values()}) > 1:
+        options = " or ".join(
+            f"{name!r} {_spell(found.axes)}, a {found.shape[0]}x{found.shape[1]} kernel "
+            f"with multiplier {found.shape[2] // channels}"
+            for name, found in readings.items()
+        )
+        raise ArgumentValueError(f"weights {shape} can be read as {options}: choose with weights_layout")
+    return next(iter(readings.values()))
+
+
+def _read(shape: tuple[int, ...], axes: str, channels: int) -> Filters | None:
+    if len(shape) != len(axes):
+        return None
+    sizes = dict(zip(axes, shape, strict=True))
+    outputs = math.prod(sizes.get(axis, 1) for axis in "OCM")
+    if sizes.get("1", 1) != 1 or sizes.get("C", channels) != channels or outputs % channels:
+        return None
+    order = tuple(axes.index(axis) for axis in "1HWOCM" if axis in axes)
+    return Filters(axes, order, (sizes.get("H", 1), sizes["W"], outputs))
+
+
+def _meaning(shape: tuple[int, ...], reading: Filters) -> tuple[Any, ...]:
+    """Equal for two readings that put every weight in the same place."""
+    return reading.shape, tuple(axis for axis in reading.order if shape[axis] > 1)
+
+
+def _spell(axes: str) -> str:
+    return f"({', '.join(_AXIS_NAMES[axis] for axis in axes)})"

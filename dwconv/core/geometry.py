@@ -1,0 +1,105 @@
+"""Where a sliding window stands on each axis."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.arguments import choice, integer, is_sequence
+from dwconv.core.errors import ArgumentValueError
+
+MAX_PADDING = 2**20
+PADDING_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
+
+Padding = str | tuple[int, int]
+"""On one axis: "same", "causal" or (before, after)."""
+
+
+class Window(NamedTuple):
+    """One spatial axis. Tap k of output o reads position `o * stride - before + k * dilation`."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    """Includes what `ceil_mode` adds."""
+    out: int
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def sources(self, positions: NDArray[np.int64], mode: str) -> NDArray[np.int64]:
+        """The input index that each position reads under a padding mode, or -1 for constant padding."""
+        size = self.size
+        if mode == "constant":
+            return np.where((positions >= 0) & (positions < size), positions, -1)
+        if mode == "edge" or size == 1:
+            return np.clip(positions, 0, size - 1)
+        if mode == "wrap":
+            return positions % size
+        repeats_edge = mode == "symmetric"
+        period = 2 * (size - 1 + repeats_edge)
+        phase = positions % period
+        return np.where(phase < size, phase, period - repeats_edge - phase)
+
+
+POINT = Window(size=1, kernel=1, stride=1, dilation=1, before=0, after=0, out=1)
+"""The rows of a 1-D operator."""
+
+
+def place_window(
+    axis: str, size: int, kernel: int, stride: int, dilation: int, padding: Padding, ceil_mode: bool
+) -> Window:
+    span = (kernel - 1) * dilation + 1
+    if isinstance(padding, tuple):
+        before, after = padding
+    elif padding == "causal":
+        before, after = span - 1, 0
+    else:
+        total = max((size - 1) // stride * stride + span - size, 0)
+        before, after = total // 2, total - total // 2
+    room = before + size + after - span
+    if room < 0:
+        raise ArgumentValueError(
+            f"no window fits: weights of {kernel} {axis} with dilation {dilation} span {span}, "
+            f"but x has {size} {axis}, or {before + size + after} with padding"
+        )
+    out = room // stride + 1
+    if ceil_mode:
+        out += room % stride > 0
+        if out > 1 and (out - 1) * stride >= before + size:
+            out -= 1
+        after = max(after, (out - 1) * stride + span - before - size)
+    if max(before, after) > MAX_PADDING:
+        raise ArgumentValueError(
+            f"padding must be at most {MAX_PADDING} a side, got {(before, after)} {axis} "
+            f"from padding={padding!r} with dilation {dilation}"
+        )
+    return Window(size, kernel, stride, dilation, before, after, out)
+
+
+def parse_padding(value: Any, rank: int) -> tuple[Padding, ...]:
+    """The padding of each of `rank` axes."""
+    if isinstance(value, str):
+        name = choice("padding", value, ("valid", "same", "causal") if rank == 1 else ("valid", "same"))
+        return ((0, 0) if name == "valid" else name,) * rank
+    if not is_sequence(value):
+        return (_sides(value),) * rank
+    if len(value) == rank:
+        return tuple([_sides(item) for item in value])
+    if rank == 1:
+        return (_sides(value),)
+    raise ArgumentValueError(
+        "padding must be 'valid', 'same', an integer, (rows, columns) or ((top, bottom), (left, right)), "
+        f"got {value!r}"
+    )
+
+
+def _sides(value: Any) -> tuple[int, int]:
+    if is_sequence(value) and len(value) != 2:
+        raise ArgumentValueError(f"padding of one axis must be an integer or (before, after), got {value!r}")
+    before, after = value if is_sequence(value) else (value, value)
+    return integer("padding", before, 0, MAX_PADDING), integer("padding", after, 0, MAX_PADDING)

@@ -1,0 +1,177 @@
+"""How integers stand for real numbers."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dwconv.core.arguments import integer
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+INTEGER_RANGES: dict[np.dtype[Any], tuple[int, int]] = {
+    np.dtype(name): (int(np.iinfo(name).min), int(np.iinfo(name).max))
+    for name in ("uint8", "int8", "int16", "int32")
+}
+
+
+class Quantization:
+    """real = scale * (value - zero_point), for a whole tensor or for each index along `axis`.
+
+    Scales are held as float32. A Quantization cannot be changed, and can be hashed.
+    """
+
+    __slots__ = ("_hash", "_key", "_zero_range", "axis", "exact_scale", "scale", "zero_point")
+
+    scale: Any
+    """A float32, or a read-only float32 array with `axis`."""
+    zero_point: Any
+    """An int, or a read-only int32 array where the channels' zero points differ."""
+    axis: int | None
+    exact_scale: Any
+    """`scale` in float64. For accumulators it is the unrounded product of two scales."""
+    _zero_range: tuple[int, int]
+    _key: tuple[Any, ...]
+    _hash: int
+
+    def __init__(self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None) -> None:
+        scales, zeros = _scales(scale), _zero_points(zero_point)
+        counts = {len(item) for item in (scales, zeros) if isinstance(item, np.ndarray)}
+        if len(counts) > 1:
+            raise ArgumentValueError(
+                f"zero_point must have one value or one per scale, got {len(zeros)} for {len(scales)} scales"
+            )
+        if axis is not None:
+            axis = integer("axis", axis, -64, 63)
+            if counts:
+                scales = np.broadcast_to(scales, counts.pop())
+            else:
+                axis = None
+        elif counts - {1}:
+            raise ArgumentValueError(f"axis must be given with {max(counts)} scales or zero points, got None")
+        elif isinstance(scales, np.ndarray):
+            scales = scales[0]
+        if isinstance(zeros, np.ndarray) and (zeros == zeros[0]).all():
+            zeros = int(zeros[0])
+        self._hold(scales, zeros, axis, np.float64(scales))
+
+    @classmethod
+    def of_accumulators(cls, x_scale: Any, weights_scale: Any, axis: int) -> "Quantization":
+        """The scale of sums of products. It keeps the exact product, so requantizing later loses no bit."""
+        exact = np.float64(x_scale) * np.float64(weights_scale)
+        rounded = np.float32(np.minimum(exact, _FLOAT32_MAX))
+        return _restore(rounded, 0, axis if np.ndim(exact) else None, exact)
+
+    def _hold(self, scale: Any, zero_point: Any, axis: int | None, exact_scale: Any) -> None:
+        if axis is None:
+            key: tuple[Any, ...] = (float(scale), zero_point)
+            zero_range = (zero_point, zero_point)
+        else:
+            for array in (scale, zero_point, exact_scale):
+                if isinstance(array, np.ndarray):
+                    array.flags.writeable = False
+            key = (scale.tobytes(), np.int32(zero_point).tobytes(), axis)
+            zero_range = (int(np.min(zero_point)), int(np.max(zero_point)))
+        values = (hash(key), key, zero_range, axis, exact_scale, scale, zero_point)
+        for name, value in zip(self.__slots__, values, strict=True):
+            object.__setattr__(self, name, value)
+
+    def check_fits(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str = "zero_point") -> None:
+        """Raise unless a tensor of this shape and dtype can have this quantization."""
+        if dtype not in INTEGER_RANGES:
+            raise ArgumentTypeError(f"quantized values must be uint8, int8, int16 or int32, got {dtype}")
+        low, high = INTEGER_RANGES[dtype]
+        if self._zero_range[0] < low or self._zero_range[1] > high:
+            raise ArgumentValueError(
+                f"{name} must be from {low} to {high} for {dtype}, got {self.zero_point}"
+            )
+        if self.axis is None:
+            return
+        if not -len(shape) <= self.axis < len(shape):
+            raise ArgumentValueError(f"axis must be an axis of shape {shape}, got {self.axis}")
+        if len(self.scale) != shape[self.axis]:
+            raise ArgumentValueError(
+                f"scale must have {shape[self.axis]} values for axis {self.axis} of shape {shape}, "
+                f"got {len(self.scale)}"
+            )
+
+    def along_axis(self, values: Any, ndim: int) -> Any:
+        """Per-channel `values`, shaped to broadcast against a tensor of `ndim` axes."""
+        if self.axis is None or np.ndim(values) == 0:
+            return values
+        return np.reshape(values, [-1 if axis == self.axis % ndim else 1 for axis in range(ndim)])
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a Quantization cannot be changed; make a new one")
+
+    def __eq__(self, other: object) -> bool:
+        return self._key == other._key if isinstance(other, Quantization) else NotImplemented
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.scale, self.zero_point, self.axis, self.exact_scale)
+
+    def __repr__(self) -> str:
+        axis = "" if self.axis is None else f", axis={self.axis}"
+        with np.printoptions(threshold=6):
+            return f"Quantization(scale={self.scale!s}, zero_point={self.zero_point}{axis})"
+
+
+QuantizationLike = Quantization | tuple[Any, ...]
+
+
+def as_quantization(name: str, value: Any) -> Quantization:
+    if isinstance(value, Quantization):
+        return value
+    if not isinstance(value, (tuple, list)) or not 1 <= len(value) <= 3:
+        raise ArgumentTypeError(f"{name} must be a Quantization or (scale, zero_point), got {value!r}")
+    try:
+        return Quantization(*value)
+    except (ArgumentTypeError, ArgumentValueError) as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def as_target(name: str, value: Any) -> Quantization:
+    """A quantization that results are rounded to: one scale, which can be divided by."""
+    quant = as_quantization(name, value)
+    if quant.axis is not None or quant.scale == 0:
+        raise ArgumentValueError(f"{name} must have one scale, above 0, got {quant}")
+    return quant
+
+
+def _restore(*fields: Any) -> Quantization:
+    quant = object.__new__(Quantization)
+    quant._hold(*fields)
+    return quant
+
+
+def _numbers(name: str, value: Any, kinds: str, expected: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in kinds:
+        raise ArgumentTypeError(f"{name} must be {expected} or a list of them, got {value!r}")
+    if array.ndim > 1 or array.size == 0:
+        raise ArgumentValueError(f"{name} must be {expected} or a list of them, got shape {array.shape}")
+    return array
+
+
+def _scales(value: Any) -> Any:
+    if isinstance(value, (float, np.float32)) and 0 <= float(value) <= _FLOAT32_MAX:
+        return np.float32(value)
+    array = _numbers("scale", value, "fiu", "a number").astype(np.float64)
+    if not ((array >= 0) & (array <= _FLOAT32_MAX)).all():
+        raise ArgumentValueError(f"scale must be finite in float32 and not negative, got {value!r}")
+    return array.astype(np.float32)[()]
+
+
+def _zero_points(value: Any) -> Any:
+    if type(value) is int:
+        return integer("zero_point", value, -(2**31))
+    array = _numbers("zero_point", value, "iu", "an integer")
+    for extreme in (array.min(), array.max()):
+        integer("zero_point", extreme, -(2**31))
+    return array.astype(np.int32) if array.ndim else int(array)

@@ -1,0 +1,133 @@
+"""Tensors, quantized or not, and their descriptions."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from dwconv.core.arguments import integer, is_sequence, numpy_dtype
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.quantization import Quantization, QuantizationLike, as_quantization
+
+Array: TypeAlias = Any
+"""A NumPy array or a pyopencl.array.Array."""
+Tensor: TypeAlias = Any
+"""An `Array`, a `QTensor`, or as an argument anything that NumPy reads as an array."""
+
+
+@dataclass(frozen=True, init=False)
+class TensorInfo:
+    """What is known of a tensor without its data."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    quant: Quantization | None
+
+    def __init__(self, shape: Any, dtype: DTypeLike, quant: QuantizationLike | None = None) -> None:
+        if not is_sequence(shape):
+            raise ArgumentTypeError(f"shape must be a tuple of integers, got {shape!r}")
+        object.__setattr__(self, "shape", tuple(integer("shape", size, 0, 2**63 - 1) for size in shape))
+        object.__setattr__(self, "dtype", numpy_dtype("dtype", dtype))
+        object.__setattr__(self, "quant", None if quant is None else as_quantization("quant", quant))
+        if self.quant is not None:
+            self.quant.check_fits(self.shape, self.dtype)
+
+
+class QTensor:
+    """Integer values on the host or a device, with the quantization that gives them their meaning."""
+
+    __slots__ = ("_quant", "_values")
+
+    def __init__(
+        self, values: Array, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
+    ) -> None:
+        self._values = as_array("values", values)
+        self._quant = Quantization(scale, zero_point, axis)
+        self._quant.check_fits(self._values.shape, self._values.dtype)
+
+    @property
+    def values(self) -> Array:
+        return self._values
+
+    @property
+    def quant(self) -> Quantization:
+        return self._quant
+
+    @property
+    def scale(self) -> Any:
+        return self._quant.scale
+
+    @property
+    def zero_point(self) -> Any:
+        return self._quant.zero_point
+
+    @property
+    def axis(self) -> int | None:
+        return self._quant.axis
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._values.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = self._values.dtype
+        return dtype
+
+    def dequantize(self) -> NDArray[np.float32]:
+        """The real values, as a float32 array on the host."""
+        values, quant = on_host(self._values), self._quant
+        steps = values.astype(np.int64) - quant.along_axis(quant.zero_point, values.ndim)
+        return np.asarray(steps * quant.along_axis(quant.exact_scale, values.ndim), np.float32)
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ArgumentTypeError("a QTensor is not an array: take its .values, or call .dequantize()")
+
+    def __repr__(self) -> str:
+        return f"QTensor(shape={self.shape}, dtype={self.dtype}, {self._quant})"
+
+
+def split(name: str, tensor: Tensor) -> tuple[Array, Quantization | None]:
+    """A caller's tensor as its array and its quantization."""
+    if type(tensor) is np.ndarray and tensor.dtype.isnative:
+        return tensor, None
+    if isinstance(tensor, QTensor):
+        return tensor._values, tensor._quant
+    return as_array(name, tensor), None
+
+
+def join(values: Array, quant: Quantization | None) -> Tensor:
+    """The reverse of `split`, for parts that are known to fit."""
+    if quant is None:
+        return values
+    tensor = object.__new__(QTensor)
+    tensor._values, tensor._quant = values, quant
+    return tensor
+
+
+def is_device_array(value: object) -> bool:
+    # Whoever holds a device array has imported PyOpenCL, so there is no need to import it here.
+    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
+
+
+def on_host(array: Array) -> NDArray[Any]:
+    host: NDArray[Any] = array if isinstance(array, np.ndarray) else array.get()
+    return host
+
+
+def as_array(name: str, value: Any) -> Array:
+    """A device array as it is; anything else as a NumPy array of numbers, copied only if it must be."""
+    if is_device_array(value):
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise ArgumentTypeError(f"{name} must not be a masked array, whose mask would be lost: use .filled()")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        kind = ArgumentValueError if isinstance(error, ValueError) else ArgumentTypeError
+        raise kind(f"{name} must be an array, got {type(value).__name__}: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ArgumentTypeError(f"{name} must hold real numbers, got {type(value).__name__} of {array.dtype}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -1,0 +1,76 @@
+"""A plan: one spec on one backend, with its weights packed."""
+
+import numpy as np
+
+from dwconv.core.backend import Constants, Runner
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.quantization import Quantization
+from dwconv.core.tensor import Array, QTensor, Tensor, TensorInfo, is_device_array, join, split
+from dwconv.ops.backends import kernels, resolve
+
+
+class Plan:
+    """A prepared operator. It runs any input that matches `input`, from any number of threads."""
+
+    __slots__ = ("_runner", "backend", "input", "output")
+
+    def __init__(
+        self, spec: DepthwiseSpec, constants: Constants, backend: str, example: Array | None
+    ) -> None:
+        self.input: TensorInfo = spec.input
+        self.output: TensorInfo = spec.output
+        self.backend: str = resolve(backend, example is not None and type(example) is not np.ndarray)
+        self._runner: Runner = kernels(self.backend).BUILDERS[type(spec)](spec, constants, example)
+
+    @property
+    def kernel(self) -> str:
+        """The name of the kernel that was picked."""
+        return self._runner.kernel
+
+    def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        values, quant = split("x", x)
+        expected = self.input
+        if values.dtype != expected.dtype:
+            raise ArgumentTypeError(f"x must be {expected.dtype} for this plan, got {values.dtype}")
+        if values.shape != expected.shape or quant != expected.quant:
+            got = TensorInfo(values.shape, values.dtype, quant)
+            raise ArgumentValueError(f"x must be {expected} for this plan, got {got}")
+        if type(values) is not np.ndarray:
+            resolve(self.backend, on_device=True)
+        return self._run(values, out)
+
+    def _run(self, values: Array, out: Tensor | None) -> Tensor:
+        """Run on values that are known to match `input`."""
+        if out is None:
+            return join(self._runner.run(values, None), self.output.quant)
+        target = _target(out, self.output, values)
+        self._runner.run(values, target)
+        return out if target is not out else join(out, self.output.quant)
+
+    def __repr__(self) -> str:
+        return f"Plan(backend={self.backend!r}, kernel={self.kernel!r}, input={self.input})"
+
+
+def _target(out: Tensor, result: TensorInfo, x: Array) -> Array:
+    """The array of `out`, if it can take the result."""
+    values, quant = (out._values, out._quant) if isinstance(out, QTensor) else (out, None)
+    if type(x) is np.ndarray:
+        if not isinstance(values, np.ndarray):
+            raise ArgumentTypeError(f"out must be a NumPy array when x is on the host, got {type(values)}")
+        if not values.flags.writeable:
+            raise ArgumentValueError("out must be writeable, got a read-only array")
+    elif type(values) is not type(x) and not is_device_array(values):
+        raise ArgumentTypeError(f"out must be a device array when x is one, got {type(values)}")
+    check_out(values, quant, result)
+    return values
+
+
+def check_out(values: Array, quant: Quantization | None, result: TensorInfo) -> None:
+    """A bare array can take a quantized result, but a QTensor must agree with it."""
+    if values.shape != result.shape:
+        raise ArgumentValueError(f"out must have the result's shape {result.shape}, got {values.shape}")
+    if values.dtype != result.dtype:
+        raise ArgumentTypeError(f"out must have the result's dtype {result.dtype}, got {values.dtype}")
+    if quant is not None and quant is not result.quant and quant != result.quant:
+        raise ArgumentValueError(f"out must have the result's {result.quant}, got {quant}")

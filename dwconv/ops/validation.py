@@ -1,0 +1,42 @@
+"""Checking an operator without data or a device."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.tensor import Tensor, TensorInfo, split
+from dwconv.ops.binding import Parts, describe
+from dwconv.ops.options import RANKS, read_options
+from dwconv.ops.plan import check_out
+
+
+def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, **options: Any) -> TensorInfo:
+    """The TensorInfo of what `op(*tensors, **options)` would return, or the error that it would raise.
+
+    `op` is an operator or its name. Each tensor, `out` included, is a TensorInfo or the tensor itself.
+    """
+    operator = _find(op)
+    try:
+        arguments = inspect.signature(operator).bind(*infos, **options).arguments
+    except TypeError as error:
+        raise ArgumentTypeError(f"{operator.__name__}: {error}") from None
+    x, weights = (_parts(name, arguments.pop(name)) for name in ("x", "weights"))
+    bias, out = arguments.pop("bias", None), arguments.pop("out", None)
+    parsed, _ = read_options(operator, arguments)
+    result = describe(x, weights, None if bias is None else _parts("bias", bias), parsed).output
+    if out is not None:
+        check_out(*_parts("out", out), result)
+    return result
+
+
+def _find(op: Any) -> Callable[..., Any]:
+    for operator in RANKS:
+        if op == operator.__name__ or operator in (op, getattr(op, "__wrapped__", None)):
+            return operator
+    names = ", ".join(operator.__name__ for operator in RANKS)
+    raise ArgumentValueError(f"op must be a dwconv operator or its name ({names}), got {op!r}")
+
+
+def _parts(name: str, tensor: TensorInfo | Tensor) -> Parts:
+    return (tensor, tensor.quant) if isinstance(tensor, TensorInfo) else split(name, tensor)
