@@ -1,0 +1,1 @@
+"""Speed measurements of dwconv beside other runtimes. Run them from the root of the checkout."""
