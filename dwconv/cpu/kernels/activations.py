@@ -1,0 +1,23 @@
+"""The activation functions on float vectors. NaN passes through each."""
+
+from collections.abc import Callable
+
+from dwconv.cpu.kernels.vector.functions import absolute, exp, expm1, normal_cdf, softplus, tanh
+from dwconv.cpu.kernels.vector.values import Value, at_most, clamp, elementwise, multiply_add, where
+
+FUNCTIONS: dict[str, Callable[[Value, Value, Value], Value]] = {
+    "identity": lambda x, a, b: x,
+    "clamp": lambda x, a, b: clamp(x, b, a),
+    "leaky_relu": lambda x, a, b: where(x > 0, x, a * x),
+    "abs": lambda x, a, b: absolute(x),
+    "square": lambda x, a, b: x * x,
+    "sqrt": lambda x, a, b: elementwise("sqrt", x),
+    "linear": lambda x, a, b: multiply_add(x, a, b),
+    "logistic": lambda x, a, b: 1 / (1 + exp(-x)),
+    "tanh": lambda x, a, b: a * tanh(b * x),
+    "soft_relu": lambda x, a, b: softplus(x),
+    "elu": lambda x, a, b: where(x > 0, x, a * expm1(at_most(x, 0))),
+    "hard_swish": lambda x, a, b: x * (clamp(x + 3, 0, 6) * (1 / 6)),
+    "swish": lambda x, a, b: x / (1 + exp(-a * x)),
+    "gelu": lambda x, a, b: x * normal_cdf(x),
+}

@@ -1,0 +1,25 @@
+"""Host memory for kernels."""
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.errors import OutOfMemoryError
+
+CACHE_LINE = 64
+
+
+def aligned_empty(
+    shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
+) -> NDArray[Any]:
+    """A dense array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"no memory for {size} bytes: a {dtype} array of shape {shape}") from error
+    offset = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE
+    return np.ndarray(shape, dtype, memory, offset, strides)

@@ -1,0 +1,120 @@
+"""Which outputs share a vector. It follows the input's strides, and never its height or width."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.geometry import Window
+from dwconv.cpu.kernels.target import TARGET
+
+MAX_WINDOW = 64
+"""The elements that one load may span: a mask has 64 bits."""
+
+
+class Axis(NamedTuple):
+    """A spatial axis, with its place in (N, H, W, C)."""
+
+    index: int
+    window: Window
+
+
+class Lanes(NamedTuple):
+    """A vector's outputs, in the order pixel, input channel, multiplier. Pitches are in input elements."""
+
+    pixels: int
+    channels: int
+    copies: int
+    pixel_pitch: int
+    channel_pitch: int
+
+    @property
+    def per_pixel(self) -> int:
+        return self.channels * self.copies
+
+    @property
+    def used(self) -> int:
+        return self.pixels * self.per_pixel
+
+    def offsets(self) -> NDArray[np.int64]:
+        """Of the input element that each used lane reads, from that of lane 0."""
+        pixel, channel, _ = np.indices((self.pixels, self.channels, self.copies)).reshape(3, -1)
+        return np.asarray(pixel * self.pixel_pitch + channel * self.channel_pitch)
+
+    def blocks(self, channels: int, multiplier: int) -> NDArray[np.int64]:
+        """The first output channel of each vector of a pixel. Rather than run short, the last overlaps."""
+        first_channels = np.minimum(np.arange(0, channels, self.channels), channels - self.channels)
+        first_copies = np.minimum(np.arange(0, multiplier, self.copies), multiplier - self.copies)
+        return (first_channels[:, None] * multiplier + first_copies).ravel()
+
+
+class Arrangement(NamedTuple):
+    lanes: Lanes
+    cross: Axis
+    slide: Axis
+    order: str
+    """The result's axes, from the outermost in memory to the innermost."""
+
+    def can_write(self, spec: DepthwiseSpec, y_strides: tuple[int, ...]) -> bool:
+        """Whether a vector's outputs are neighbours in an array with these strides."""
+        strides, itemsize = spec.in_nhwc_order(y_strides, 0), spec.output.dtype.itemsize
+        per_pixel = self.lanes.per_pixel
+        one_pixel = self.lanes.pixels == 1 or self.cross.window.out == 1
+        return (per_pixel == 1 or strides[3] == itemsize) and (
+            one_pixel or strides[self.cross.index] == per_pixel * itemsize
+        )
+
+
+def vector_lanes(itemsize: int) -> int:
+    return TARGET.vector_bits // (8 * itemsize)
+
+
+def arrange(spec: DepthwiseSpec, x_strides: tuple[int, ...]) -> Arrangement:
+    """`x_strides` are in bytes, in the order of `spec.axes`."""
+    order = _memory_order(spec, x_strides)
+    axes = {"H": Axis(1, spec.rows), "W": Axis(2, spec.columns)}
+    outer, inner = sorted(axes.values(), key=lambda axis: order.find("NHWC"[axis.index]))
+    strides, itemsize = spec.in_nhwc_order(x_strides, 0), spec.input.dtype.itemsize
+    width = vector_lanes(spec.sum_dtype.itemsize)
+    reach = min(MAX_WINDOW, 4 * width)
+
+    channels = copies = 1
+    channel_pitch, misfit = divmod(strides[3], itemsize)
+    if order[-1] == "C":
+        copies = min(spec.multiplier, width)
+        if not misfit:
+            channels = min(spec.channels, width // copies, (reach - 1) // max(abs(channel_pitch), 1) + 1)
+    channel_pitch *= channels > 1
+    extent = (channels - 1) * abs(channel_pitch) + 1
+
+    pixels = 1
+    pitch, misfit = divmod(strides[inner.index], itemsize)
+    pixel_pitch = pitch * inner.window.stride
+    holds_whole_pixels = order[-1] != "C" or channels * copies == spec.out_channels
+    # Borders are masked by input element, so no two pixels may share one.
+    if holds_whole_pixels and not misfit and abs(pitch) >= extent:
+        pixels = min(width // (channels * copies), (reach - extent) // abs(pixel_pitch) + 1)
+    lanes = Lanes(pixels, channels, copies, pixel_pitch * (pixels > 1), channel_pitch)
+    return Arrangement(lanes, inner, outer, order) if pixels > 1 else Arrangement(lanes, outer, inner, order)
+
+
+def dense_strides(shape: tuple[int, ...], itemsize: int, axes: str, order: str) -> tuple[int, ...]:
+    """The strides of a gapless array with these `axes`, laid out in `order`."""
+    strides = {}
+    for name in reversed(order):
+        strides[name] = itemsize
+        itemsize *= max(shape[axes.index(name)], 1)
+    return tuple(strides[name] for name in axes)
+
+
+def _memory_order(spec: DepthwiseSpec, strides: tuple[int, ...]) -> str:
+    """The input's axes by falling stride, with the batch first. Axes that do not move go outward."""
+    info = spec.input
+    if strides == dense_strides(info.shape, info.dtype.itemsize, spec.axes, spec.axes):
+        return spec.axes
+    pitch = {
+        name: abs(stride) if stride and size > 1 and name != "N" else np.inf
+        for name, size, stride in zip(spec.axes, info.shape, strides, strict=True)
+    }
+    return "".join(sorted(spec.axes, key=lambda name: -pitch[name]))

@@ -1,0 +1,182 @@
+"""Weights, bias and requantization, in the order in which the kernel reads them.
+
+    the epilogue's settings | Head | for each pass, 1 if it is short | a block for each vector of channels
+
+A block is a list of vectors: the epilogue's words, those that `Block` names, then the weights.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.backend import Constants
+from dwconv.core.epilogue import Epilogue, requantization
+from dwconv.core.quantization import INTEGER_RANGES, Quantization
+from dwconv.cpu.kernels.buffers import CACHE_LINE, aligned_empty
+from dwconv.cpu.kernels.depthwise.form import Form
+from dwconv.cpu.kernels.depthwise.weight_order import WeightOrder
+from dwconv.cpu.kernels.epilogue import SETTINGS_BYTES, IntegerEpilogue, float_settings
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
+from dwconv.cpu.kernels.vector.values import I16, I32, I64, U8
+
+
+class Head(NamedTuple):
+    """Offsets are in bytes."""
+
+    first_block: Any
+    block_bytes: Any
+    weights: Any
+    """From the start of a block."""
+    second_half: Any
+    """From a weight to its other half, or 0 if weights are whole."""
+    passes: Any
+    rounds: Any
+    padding: Any
+    """The byte that constant padding holds."""
+
+
+SHORT_PASSES = SETTINGS_BYTES + 8 * len(Head._fields)
+
+
+class Block(NamedTuple):
+    """Indices of a block's vectors. Float blocks have only the first."""
+
+    start: int
+    """What each sum starts from."""
+    flip: int
+    """The bits of an input byte to invert."""
+    skipped: int
+    """Looped forms: what padding would add in all rounds before each, and then in all."""
+
+
+def block_of(form: Form) -> Block:
+    return Block(*range(form.epilogue.words, form.epilogue.words + 3))
+
+
+class Packer:
+    """Works out once all that does not depend on the values of the weights."""
+
+    def __init__(self, order: WeightOrder, before_weights: int, halves: int, padding: int) -> None:
+        self._order, self._taps, self._channels = order, order.tap_index(), order.channel_index()
+        blocks, lanes = self._channels.shape
+        vector = lanes * order.form.sum_dtype.itemsize
+        self._shape = (blocks, before_weights + halves * len(self._taps), lanes)
+        self._first_block = -(-(SHORT_PASSES + 8 * len(order.passes)) // CACHE_LINE) * CACHE_LINE
+        head = Head(
+            first_block=self._first_block,
+            block_bytes=self._shape[1] * vector,
+            weights=before_weights * vector,
+            second_half=(halves - 1) * len(self._taps) * vector,
+            passes=len(order.passes),
+            rounds=order.rounds,
+            padding=padding,
+        )
+        self._head = np.array([*head, *(taps[0] < 0 for taps in order.passes)], I64).tobytes()
+        self._size = (self._first_block + blocks * head.block_bytes,)
+
+    def pack(self, constants: Constants) -> NDArray[np.uint8]:
+        settings, vectors = self._vectors(constants.weights, constants.bias)
+        packed, head = aligned_empty(self._size, U8), settings + self._head
+        packed.data[: len(head)] = head
+        blocks = np.ndarray(self._shape, vectors.dtype, packed, self._first_block)
+        blocks[...] = vectors.take(self._channels, axis=1).transpose(1, 0, 2)
+        return packed
+
+    def _vectors(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
+        """The epilogue's settings, and an array of (vector of a block, output channel)."""
+        raise NotImplementedError
+
+
+class _FloatPacker(Packer):
+    def __init__(self, order: WeightOrder, epilogue: Epilogue) -> None:
+        super().__init__(order, before_weights=1, halves=1, padding=0)
+        self._settings = float_settings(epilogue)
+        self._rows = np.append(order.taps + 1, self._taps)
+        self._zeros = np.zeros((1, order.channels * order.multiplier), order.form.sum_dtype)
+
+    def _vectors(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
+        rows = np.concatenate([weights.reshape(-1, len(bias)), self._zeros, bias[None]])
+        if TARGET.slow_subnormals:
+            rows[np.abs(rows) < np.finfo(rows.dtype).smallest_normal] = 0
+        return self._settings, rows.take(self._rows, axis=0)
+
+
+class _IntegerPacker(Packer):
+    """The weights' zero point is subtracted from them, and the input's is folded into the sums' start.
+
+    A dot product of bytes wants unsigned inputs and signed weights. Weights that then need nine bits
+    are split in two halves. Those reach all values but 255, so a channel that may hold it is negated,
+    and its input too.
+    """
+
+    def __init__(
+        self,
+        order: WeightOrder,
+        epilogue: Epilogue,
+        x: Quantization,
+        weights: Quantization,
+        dtype: np.dtype[Any],
+    ) -> None:
+        form, channels = order.form, order.channels * order.multiplier
+        self._weights_zero = np.broadcast_to(weights.zero_point, channels).astype(I16)
+        flip, self._x_zero = np.zeros(channels, I64), np.full(channels, x.zero_point)
+        self._signs, self._split = None, False
+        if TARGET.dot_depth == 4:
+            lowest = INTEGER_RANGES[dtype][0]
+            self._split = bool((self._weights_zero != lowest + 128).any())
+            negated = self._weights_zero == lowest
+            self._signs = np.where(negated, -1, 1).astype(I16) if negated.any() else None
+            flip = np.where(negated, 0xFF, 0) ^ (0x80 if form.dtype == "int8" else 0)
+            self._x_zero = self._x_zero & 0xFF ^ flip
+        numbers = epilogue.quant and requantization(epilogue, x, weights, channels)
+        self._epilogue = IntegerEpilogue(numbers, channels, largest_sum=order.taps * 255 * 255)
+
+        self._block = block = block_of(form)
+        before_weights = block.skipped + (order.rounds + 1) * form.cross.looped
+        super().__init__(order, before_weights, halves=1 + self._split, padding=x.zero_point & 0xFF)
+        self._known = np.zeros((before_weights, channels), I32)
+        self._known[: block.start] = self._epilogue.words
+        self._known[block.flip] = (flip * 0x01010101).astype(I32)
+
+    def _vectors(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
+        order, block, known = self._order, self._block, len(self._known)
+        centred = np.zeros((order.taps + 1, len(bias)), I16)
+        window = centred[:-1].reshape(weights.shape)
+        np.subtract(weights, self._weights_zero, out=window)
+        if self._signs is not None:
+            centred *= self._signs
+
+        vectors = np.empty((self._shape[1], len(bias)), I32)
+        vectors[:known] = self._known
+        vectors[0] = bias
+        settings, start = self._epilogue.settle(bias.astype(I64))
+        vectors[block.start] = start - self._x_zero * np.add.reduce(centred, dtype=I32)
+        if order.form.cross.looped:
+            starts = np.arange(order.rounds) * order.form.cross.taps
+            by_round = np.add.reduceat(window.sum(order.slide_axis, dtype=I32), starts)
+            vectors[block.skipped + 1 : known] = self._x_zero * by_round.cumsum(axis=0)
+
+        factors = centred.take(self._taps, axis=0).transpose(0, 2, 1)
+        halves = vectors[known:].view(FACTOR_DTYPE).reshape(-1, *factors.shape)
+        if self._split:
+            np.right_shift(factors, 1, out=halves[1], casting="unsafe")
+            np.subtract(factors, halves[1], out=halves[0], casting="unsafe")
+        else:
+            halves[0] = factors
+        return settings, vectors
+
+
+@lru_cache(maxsize=256)
+def packer(
+    order: WeightOrder,
+    epilogue: Epilogue,
+    x: Quantization | None,
+    weights: Quantization | None,
+    weights_dtype: np.dtype[Any],
+) -> Packer:
+    if x is None or weights is None:
+        return _FloatPacker(order, epilogue)
+    return _IntegerPacker(order, epilogue, x, weights, weights_dtype)

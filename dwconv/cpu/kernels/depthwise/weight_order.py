@@ -1,0 +1,62 @@
+"""Which tap of the window each factor of each packed weight vector is."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.cpu.kernels.depthwise.form import Form, passes, rounds
+from dwconv.cpu.kernels.depthwise.lanes import Arrangement
+from dwconv.cpu.kernels.target import TARGET
+
+
+class WeightOrder(NamedTuple):
+    """It does not depend on the image's size, so a layer packs once for all sizes."""
+
+    form: Form
+    channels: int
+    multiplier: int
+    window: tuple[int, int]
+    slide_axis: int
+    """Of `window`."""
+    passes: tuple[tuple[int, ...], ...]
+    rounds: int
+
+    @property
+    def taps(self) -> int:
+        return self.window[0] * self.window[1]
+
+    def tap_index(self) -> NDArray[np.int64]:
+        """(weight vector, factor): the tap in row-major order, or `taps` for a zero.
+
+        Vectors come by pass, round, product and slide tap.
+        """
+        cross, slide = self.form.cross, self.form.slide
+        along, across = self.window[self.slide_axis], self.window[1 - self.slide_axis]
+        factors = np.arange(TARGET.dot_depth if self.form.quantized else 1)
+        in_round = (np.array(list(cross.products()))[:, None] + factors * (cross.depth > 1))[:, None]
+        cross_tap = np.arange(self.rounds)[:, None, None, None] * cross.taps + in_round
+        slide_tap = np.array(self.passes)[:, None, None, :, None] * slide.depth + factors * (cross.depth == 1)
+        exists = (in_round >= 0) & (in_round < cross.taps) & (cross_tap < across)
+        exists = exists & (slide_tap >= 0) & (slide_tap < along)
+        row, column = (cross_tap, slide_tap) if self.slide_axis else (slide_tap, cross_tap)
+        return np.where(exists, row * self.window[1] + column, self.taps).reshape(-1, len(factors))
+
+    def channel_index(self) -> NDArray[np.int64]:
+        """(block, lane): the output channel."""
+        lanes = self.form.lanes
+        first = lanes.blocks(self.channels, self.multiplier)
+        return first[:, None] + np.arange(self.form.constant_lanes) % lanes.per_pixel
+
+
+def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form) -> WeightOrder:
+    return WeightOrder(
+        form,
+        spec.channels,
+        spec.multiplier,
+        spec.filters.shape[:2],
+        arrangement.slide.index - 1,
+        tuple(map(tuple, passes(form, arrangement.slide.window).tolist())),
+        rounds(form, arrangement.cross.window),
+    )

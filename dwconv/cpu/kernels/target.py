@@ -1,0 +1,50 @@
+"""What the processor that Numba compiles for can do."""
+
+from typing import NamedTuple
+
+from numba.core.registry import cpu_target
+
+
+class Target(NamedTuple):
+    cpu_name: str
+    x86: bool
+    vector_bits: int
+    registers: int
+    """How many vector registers there are."""
+    masks: bool
+    """Loads and stores can skip lanes of any size at no cost."""
+    dot_depth: int
+    """How many 8-bit products one instruction adds into a 32-bit lane."""
+    byte_permutes: bool
+    converts_float16: bool
+    slow_subnormals: bool
+
+    @property
+    def description(self) -> str:
+        family = (
+            {512: "AVX-512", 256: "AVX2", 128: "SSE"}[self.vector_bits] if self.x86 else "portable vectors"
+        )
+        return family + (" with VNNI" if self.dot_depth == 4 else "")
+
+
+def _detect() -> Target:
+    # Unlike llvmlite's query of the host, this honours NUMBA_CPU_NAME and NUMBA_CPU_FEATURES.
+    triple, name, flags = cpu_target.target_context.codegen().magic_tuple()
+    features = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+    x86, arm = triple.startswith("x86_64"), triple.startswith(("aarch64", "arm64"))
+    avx512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features
+    vnni = "avx512vnni" in features if avx512 else {"avx2", "avxvnni"} <= features
+    return Target(
+        cpu_name=name,
+        x86=x86,
+        vector_bits=512 if avx512 else 256 if "avx2" in features else 128,
+        registers=32 if avx512 or arm else 16,
+        masks=avx512,
+        dot_depth=4 if vnni else 2 if x86 else 1,
+        byte_permutes=avx512 and "avx512vbmi" in features,
+        converts_float16=arm or avx512 or "f16c" in features,
+        slow_subnormals=x86 and not name.startswith("znver"),
+    )
+
+
+TARGET = _detect()

@@ -1,0 +1,111 @@
+"""Operations that some processors have an instruction for. Each has a portable form with the same result."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.memory import load
+from dwconv.cpu.kernels.vector.values import (
+    F16, F32, I16, I32, U8, U16, U32, U64,
+    Value, clamp, concatenate, constant, elementwise, intrinsic, multiply_add, where,
+)  # fmt: skip
+
+FACTOR_DTYPE = np.dtype(f"i{4 // TARGET.dot_depth}")
+"""Of the integer weights that `dot` takes."""
+
+
+def dot(sums: Value, values: Value, weights: Value) -> Value:
+    """sums + values * weights, for floats or for int32 lanes that each hold TARGET.dot_depth factors.
+
+    Four factors are unsigned bytes in `values` and signed bytes in `weights`. Two are int16.
+    """
+    if sums.dtype.kind == "f":
+        return multiply_add(values, weights, sums)
+    lanes, bits = len(sums), TARGET.vector_bits
+    if TARGET.dot_depth == 4:
+        return intrinsic(f"x86.avx512.vpdpbusd.{bits}", I32, lanes, sums, values, weights)
+    if TARGET.dot_depth == 2:
+        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        return sums + intrinsic("x86." + name, I32, lanes, values.view(I16), weights.view(I16))
+    return sums + values * weights
+
+
+def multiply_high(a: Value, b: Value, low: Value, high: Value) -> Value:
+    """The upper half of a * b + (high << 32 | low) for each uint32 lane, as an int32."""
+    lanes = len(a)
+    halves = []
+    for parity in (0, 1):
+        own = [lane - lane % 2 + parity for lane in range(lanes)]
+        left, right = (factor.shuffle(own).view(U64) & 0xFFFFFFFF for factor in (a, b))
+        addend = low.shuffle([source + lane % 2 * lanes for lane, source in enumerate(own)], high)
+        halves.append((left * right + addend.view(U64)).view(I32))
+    return halves[0].shuffle([lane | 1 | lane % 2 * lanes for lane in range(lanes)], halves[1])
+
+
+def round_to_even(value: Value) -> Value:
+    """float32 to the nearest int32, which must exist."""
+    lanes = len(value)
+    if not TARGET.x86:
+        return elementwise("rint", value).astype(I32)
+    if TARGET.vector_bits < 512:
+        return intrinsic("x86.avx.cvt.ps2dq.256" if lanes == 8 else "x86.sse2.cvtps2dq", I32, lanes, value)
+    unused, every_lane, current_mode = (
+        constant(value.builder, *option) for option in ((0, I32, lanes), (-1, I16), (4, I32))
+    )
+    return intrinsic("x86.avx512.mask.cvtps2dq.512", I32, lanes, value, unused, every_lane, current_mode)
+
+
+def narrow_to_bytes(vectors: Sequence[Value], low: Value, high: Value, offset: Value) -> list[Value]:
+    """The low byte of clamp(vector, low, high) + offset, for int32 vectors and bounds that fit int16."""
+    lanes = len(vectors[0])
+    if not TARGET.x86:
+        return [(clamp(vector, low, high) + offset).astype(U8) for vector in vectors]
+    name = {4: "sse2.packssdw.128", 8: "avx2.packssdw", 16: "avx512.packssdw.512"}[lanes]
+    # Packing two vectors first halves the work. It interleaves them four lanes at a time.
+    order = [2 * (lane // 4 * 8 + side * 4 + lane % 4) for side in (0, 1) for lane in range(lanes)]
+    narrowed = []
+    for first in range(0, len(vectors), 2):
+        pair = vectors[first : first + 2]
+        words = intrinsic("x86." + name, I16, 2 * lanes, pair[0], pair[-1])
+        both = (clamp(words, low.astype(I16), high.astype(I16)) + offset.astype(I16)).view(U8).shuffle(order)
+        narrowed += [both.shuffle(range(side * lanes, (side + 1) * lanes)) for side in range(len(pair))]
+    return narrowed
+
+
+def look_up(table: Value, index: Value) -> Value:
+    """table[index] for each uint8 lane, where `table` is the address of 256 bytes."""
+    if TARGET.byte_permutes:
+        wide = index.resize(64)
+        lower, upper = (
+            intrinsic("x86.avx512.vpermi2var.qi.512", U8, 64, load(at, U8, 64), wide, load(at + 64, U8, 64))
+            for at in (table, table + 128)
+        )
+        return where(wide < 128, lower, upper).resize(len(index))
+    return concatenate([load(table + index[lane].astype(table.dtype), U8, 1) for lane in range(len(index))])
+
+
+def widen_float16(bits: Value) -> Value:
+    """float16, held as uint16, to float32."""
+    if TARGET.converts_float16:
+        return bits.view(F16).astype(F32)
+    # LLVM would call a conversion routine here that Numba does not link.
+    wide = bits.astype(U32)
+    size = wide & 0x7FFF
+    subnormal = (size.view(I32).astype(F32) * 2.0**-24).view(U32)
+    normal = (size << 13) + where(size >= 0x7C00, size.like(224 << 23), 112 << 23)
+    return (where(size < 0x400, subnormal, normal) | (wide & 0x8000) << 16).view(F32)
+
+
+def narrow_to_float16(value: Value) -> Value:
+    """float32 to the nearest float16, held as uint16."""
+    if TARGET.converts_float16:
+        return value.astype(F16).view(U16)
+    bits = value.view(U32)
+    size = bits & 0x7FFFFFFF
+    # Beside 0.5, a float32's last place is worth one float16 subnormal, so the addition rounds.
+    subnormal = (size.view(F32) + 0.5).view(U32) - (126 << 23)
+    normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13
+    beyond = where(size > 0x7F800000, size.like(0x7E00), 0x7C00)
+    half = where(size >= 143 << 23, beyond, where(size < 113 << 23, subnormal, normal))
+    return (half | (bits >> 16 & 0x8000)).astype(U16)

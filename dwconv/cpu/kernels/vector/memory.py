@@ -1,0 +1,141 @@
+"""Loads and stores at byte addresses, whole or in part. None needs alignment."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from llvmlite import ir
+
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.code import Code
+from dwconv.cpu.kernels.vector.values import (
+    BOOL, I32, I64, U8, U64, DType, Value, constant, intrinsic, llvm_type, type_suffix, where,
+)  # fmt: skip
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+
+def pointer(address: Value, to: Any) -> Value:
+    return address.new(address.builder.inttoptr(address.llvm, to.as_pointer()))
+
+
+def load(address: Value, dtype: DType = I64, lanes: int | None = None) -> Value:
+    return address.new(address.builder.load(pointer(address, llvm_type(dtype, lanes)).llvm, align=1), dtype)
+
+
+def store(address: Value, value: Value) -> None:
+    address.builder.store(value.llvm, pointer(address, value.llvm.type).llvm, align=1)
+
+
+def load_record(address: Value, record: type[Record]) -> Record:
+    """A NamedTuple whose fields lie at `address` as int64."""
+    make: Callable[..., Record] = record
+    return make(*(load(address + 8 * index) for index in range(len(record._fields))))  # type: ignore[attr-defined]
+
+
+def array_data(array: Value) -> Value:
+    """The address of a NumPy array's first element, read from the object as C's PyArray_DATA does.
+
+    Asking for it in Python would take longer than a small kernel runs.
+    """
+    return load(array + object.__basicsize__)
+
+
+def prefetch(address: Value, *, write: bool = False, level: int = 2) -> None:
+    """A hint to bring a line into the cache of this level. Any address is harmless."""
+    options = (constant(address.builder, option, I32) for option in (write, 4 - level, 1))
+    intrinsic("prefetch.p0", None, None, pointer(address, ir.IntType(8)), *options)
+
+
+def whole_lanes(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def load_first(address: Value, dtype: DType, count: int) -> Value:
+    """Exactly `count` elements, in a vector of `whole_lanes(count)`."""
+    lanes = whole_lanes(count)
+    if count == lanes or not TARGET.masks:
+        return load(address, dtype, count).resize(lanes)
+    wanted = constant(address.builder, [lane < count for lane in range(lanes)], BOOL, lanes)
+    return _masked_load(address, wanted, constant(address.builder, 0, dtype, lanes))
+
+
+def store_first(address: Value, value: Value, count: int) -> None:
+    if count == whole_lanes(count) or not TARGET.masks:
+        store(address, value.resize(count))
+    else:
+        wanted = constant(address.builder, [lane < count for lane in range(len(value))], BOOL, len(value))
+        _masked_store(address, value, wanted)
+
+
+class PartialAccess:
+    """Loads and stores of the lanes that a bit mask names, bit 0 for lane 0. Others may lie outside an array.
+
+    Without mask registers, a load that lies between the addresses `start` and `end` is done whole,
+    as is a store of all its lanes. The rest go one element at a time.
+    """
+
+    def __init__(self, code: Code, start: Value, end: Value) -> None:
+        self._code, self._start, self._end = code, start, end
+        if not TARGET.masks:
+            self._spare = code.stack(1024)
+            self._copy = _copy_lanes(code)
+
+    def load(self, address: Value, bits: Value, fill: Value, readable: Value) -> Value:
+        """Lanes that are left out keep `fill`. A whole vector can also be loaded at `readable`."""
+        lanes, dtype, code = len(fill), fill.dtype, self._code
+        if TARGET.masks:
+            return _masked_load(address, _mask_register(bits, lanes), fill)
+        source = code.variable(address)
+        outside = (address < self._start) | (address > self._end - lanes * dtype.itemsize)
+        with code.when(outside & ~address.equals(readable), likely=False):
+            code.call(self._copy, self._spare, address, bits, dtype.itemsize)
+            source.value = self._spare
+        return where(_mask_vector(bits, lanes), load(source.value, dtype, lanes), fill)
+
+    def store(self, address: Value, value: Value, bits: Value, most: int) -> None:
+        """`bits` names no more than the first `most` lanes."""
+        code = self._code
+        if TARGET.masks:
+            _masked_store(address, value, _mask_register(bits, len(value)))
+            return
+        whole = bits.equals(2**most - 1)
+        store_first(where(whole, address, self._spare), value, most)
+        with code.when(~whole, likely=False):
+            code.call(self._copy, address, self._spare, bits, value.dtype.itemsize)
+
+
+def _copy_lanes(caller: Code) -> Code:
+    code = Code(caller.function.module, caller.function.name + "_copy_lanes", 4)
+    target, source, bits, size = code.arguments
+    left, offset = code.variable(bits.view(U64)), code.variable(0)
+    with code.repeat(lambda: left.value > 0):
+        with code.when((left.value & 1) > 0), code.loop(offset.value, offset.value + size) as byte:
+            store(target + byte, load(source + byte, U8))
+        left.value, offset.value = left.value >> 1, offset.value + size
+    code.finish(0)
+    return code
+
+
+def _mask_register(bits: Value, lanes: int) -> Value:
+    builder = bits.builder
+    return bits.new(
+        builder.bitcast(builder.trunc(bits.llvm, ir.IntType(lanes)), llvm_type(BOOL, lanes)), BOOL
+    )
+
+
+def _mask_vector(bits: Value, lanes: int) -> Value:
+    own_byte = bits.splat(1).view(U8).shuffle([lane // 8 for lane in range(lanes)])
+    return (own_byte & constant(bits.builder, [1 << lane % 8 for lane in range(lanes)], U8, lanes)) > 0
+
+
+def _masked_load(address: Value, mask: Value, fill: Value) -> Value:
+    alignment = constant(address.builder, 1, I32)
+    source = pointer(address, fill.llvm.type)
+    return intrinsic("masked.load.{}.p0", fill.dtype, fill.lanes, source, alignment, mask, fill)
+
+
+def _masked_store(address: Value, value: Value, mask: Value) -> None:
+    name = f"masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
+    intrinsic(
+        name, None, None, value, pointer(address, value.llvm.type), constant(address.builder, 1, I32), mask
+    )
