@@ -1,0 +1,62 @@
+"""Time dwconv's CPU backend beside LiteRT, PyTorch, ONNX Runtime and OpenVINO."""
+
+import argparse
+import json
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from tqdm import tqdm
+
+from benchmarks import report
+from benchmarks.contest import VARIANTS, contest
+from benchmarks.layers import SUITES
+from benchmarks.timing import ROUNDS
+from benchmarks.worker import RUNTIMES, Worker
+
+_PACKAGES = ("dwconv", "numba", "ai-edge-litert", "torch", "onnxruntime", "openvino")
+
+
+def main() -> None:
+    # Imported here since every worker imports this module, and the peers' have no use for Numba.
+    from dwconv.cpu.kernels.target import TARGET
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
+    for option, choices in (("--suites", SUITES), ("--variants", VARIANTS), ("--runtimes", RUNTIMES)):
+        parser.add_argument(option, nargs="+", choices=choices, default=list(choices), help="default: all")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="default: 1 2")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of which the best counts")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("build/benchmarks/cpu.json"),
+        help="default: %(default)s; the charts go beside it",
+    )
+    args = parser.parse_args()
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+
+    layers = [(suite, layer) for suite in args.suites for layer in SUITES[suite]]
+    steps = tqdm([(*named, threads) for named in layers for threads in args.threads], unit="layer")
+    results = []
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(closing(Worker(name))) for name in args.runtimes}
+        for suite, layer, threads in steps:
+            steps.set_postfix_str(layer.name)
+            results += contest(suite, layer, args.variants, threads, workers, args.rounds)
+
+    machine = f"{TARGET.cpu_name} ({TARGET.description})"
+    record = {
+        "machine": machine,
+        "versions": {name: version(name) for name in _PACKAGES},
+        "results": [asdict(result) for result in results],
+    }
+    args.output.write_text(json.dumps(record, indent=1) + "\n")
+    report.draw_charts(results, machine, args.output.with_suffix(""))
+    print(
+        report.layer_tables(results), report.summary_table(results), report.wrong_paths(results), sep="\n\n"
+    )
+
+
+if __name__ == "__main__":
+    main()
