@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.oracle")
+
+# Each new kernel costs a compile, so the default is few examples, and the same ones on every run.
+settings.register_profile(
+    "quick", max_examples=12, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300, derandomize=False)
+settings.load_profile("quick")
+
+# The tests name their backends themselves.
+os.environ.pop("DWCONV_BACKEND", None)
+
+COMPILED = [pytest.param("cpu", marks=pytest.mark.cpu), pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="module", params=[*COMPILED, "reference"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="module", params=COMPILED)
+def compiled_backend(request):
+    """For tests whose only oracle is the reference."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def models():
+    if not os.environ.get("DWCONV_MODELS"):
+        pytest.skip("DWCONV_MODELS does not name a folder of models")
+    return Path(os.environ["DWCONV_MODELS"])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """So that `-m cpu` and `-m gpu` each select a backend's own tests with its share of the common ones."""
+    for item in items:
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        if folder in ("cpu", "gpu"):
+            item.add_marker(folder)

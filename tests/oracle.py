@@ -1,0 +1,82 @@
+"""Holds a result against the reference: shape, dtype, quantization and values."""
+
+import numpy as np
+
+import dwconv
+from dwconv import QTensor
+from dwconv.core.activation import as_activation
+from dwconv.reference.kernels.activations import activate
+
+# In units of ε·(|sum| + |result|): what a function such as exp or erf may add to the error of the sum.
+ACTIVATION_ERROR = 4
+
+
+def convolve(backend, x, weights, bias=None, **options):
+    """The 1-D or the 2-D function, as `layout` says."""
+    function = dwconv.depthwise_conv2d if "H" in options.get("layout", "NHWC") else dwconv.depthwise_conv1d
+    return function(x, weights, bias, backend=backend, **options)
+
+
+def check(backend, x, weights, bias=None, **options):
+    """Convolve host tensors on `backend`, hold the result against the reference, and return it."""
+    result = convolve(backend, x, weights, bias, **options)
+    assert_correct(result, x, weights, bias, **options)
+    return result
+
+
+def assert_correct(result, x, weights, bias=None, **options):
+    """Integers must equal the reference. Floats must be within (taps + 1)·ε·(Σ|x||w| + |b|) of it."""
+    options = {name: value for name, value in options.items() if name not in ("out", "backend")}
+    if isinstance(x, QTensor):
+        assert_identical(result, convolve("reference", x, weights, bias, **options))
+        return
+    x = np.asarray(x)
+    expected, tolerance = _expected_floats(x, np.asarray(weights), bias, options)
+    assert type(result) is np.ndarray
+    assert (result.shape, result.dtype) == (expected.shape, x.dtype)
+    with np.errstate(all="ignore"):
+        right = (np.abs(result - expected) <= tolerance) | (result == expected.astype(x.dtype))
+    right |= np.isnan(result) & (np.isnan(expected) | np.isposinf(tolerance))
+    if not right.all():
+        first = tuple(np.argwhere(~right)[0].tolist())
+        raise AssertionError(
+            f"{np.count_nonzero(~right)} of {right.size} values are wrong, the first at {first}: "
+            f"{result[first]}, not {expected[first]} ± {tolerance[first]:.3g}"
+        )
+
+
+def assert_identical(result, expected):
+    """The same type, shape, dtype, quantization and values."""
+    assert type(result) is type(expected)
+    if isinstance(expected, QTensor):
+        assert result.quant == expected.quant
+        result, expected = result.values, expected.values
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def _expected_floats(x, weights, bias, options):
+    """The result in float64, and how far from it a right one can be."""
+    activation = as_activation(options.pop("activation", None))
+    sums_type, result_type = np.finfo(np.promote_types(x.dtype, np.float32)), np.finfo(x.dtype)
+    operands = [x, weights] if bias is None else [x, weights, np.asarray(bias)]
+    operands = [operand.astype(sums_type.dtype).astype(np.float64) for operand in operands]
+    sums = convolve("reference", *operands, **options)
+    magnitudes = convolve("reference", *map(np.abs, operands), **options)
+
+    layout = options.get("layout", "NHWC")
+    terms = weights.size // sums.shape[layout.index("C") - len(layout)] + 1
+    # Hardware may flush subnormal weights and products to zero.
+    underflow = sums_type.tiny * np.max(np.abs(operands[0]), initial=1, where=np.isfinite(x))
+    error = terms * (sums_type.eps * magnitudes + underflow)
+    with np.errstate(all="ignore"):
+        expected = activate(sums, activation)
+        moved = [np.abs(activate(sums + side * error, activation) - expected) for side in (-1, 1)]
+        tolerance = np.maximum(*moved) + result_type.eps / 2 * np.abs(expected)
+        tolerance += result_type.smallest_subnormal
+        if activation.bounds is None:
+            tolerance += ACTIVATION_ERROR * sums_type.eps * (np.abs(sums) + np.abs(expected))
+    tolerance[~np.isfinite(tolerance)] = 0
+    if activation.name == "sqrt":  # A sum this near 0 may come out on either side, and so as NaN or not.
+        near_zero = np.abs(sums) < error
+        expected[near_zero], tolerance[near_zero] = 0, np.inf
+    return expected, tolerance
