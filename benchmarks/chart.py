@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 Times = Mapping[str, Mapping[str, float]]
 """Layer name -> runtime name -> time. The runtimes "dwconv" and "floor" have marks of their own."""
@@ -47,6 +47,7 @@ def _draw_panel(axes: Axes, times: Times, layers: list[str], styles: Mapping[str
             axes.plot(*zip(*points, strict=True), marker, color=colour, markersize=size, label=runtime)
     axes.axvline(1, color=styles["dwconv"][0], linewidth=0.8)
     axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_xlabel("time over dwconv's (right is slower)", fontsize=9)

@@ -4,15 +4,25 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from benchmarks.case import Case, agrees
 from benchmarks.floor import floor
-from benchmarks.layers import Layer
 from benchmarks.report import Result
 from benchmarks.worker import OURS, Worker, centred
+
+
+class Timed(Protocol):
+    """A layer of a suite, or of a real model."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __hash__(self) -> int: ...
+
+    def case(self, dtype: str, layout: str, *, rounding: str) -> Case: ...
 
 
 class Variant(NamedTuple):
@@ -47,7 +57,12 @@ class _Score:
 
 
 def contest(
-    suite: str, layer: Layer, variants: list[str], threads: int, workers: Mapping[str, Worker], rounds: int
+    suite: str,
+    layer: Timed,
+    variants: list[str],
+    threads: int,
+    workers: Mapping[str, Worker],
+    rounds: int,
 ) -> list[Result]:
     rivals = {name: _rivals(VARIANTS[name], workers) for name in variants}
     own = [_Entry(OURS, VARIANTS[name]) for name in variants if OURS in workers]
@@ -96,10 +111,10 @@ def _lead(scores: Mapping[_Entry, list[_Score]], variant: Variant) -> float:
     return min(score.time for paths in rivals for score in paths)
 
 
-def _prepare(layer: Layer, entry: _Entry, threads: int, worker: Worker) -> list[_Score]:
-    scores = []
-    for path in worker.prepare(_case(layer, entry.variant), threads):
-        expected = _expected(layer, entry.variant, path.padding[-layer.rank :])
+def _prepare(layer: Timed, entry: _Entry, threads: int, worker: Worker) -> list[_Score]:
+    case, scores = _case(layer, entry.variant), []
+    for path in worker.prepare(case, threads):
+        expected = _expected(layer, entry.variant, path.padding[-len(case.padding) :])
         correct = agrees(path.result.squeeze(), expected.squeeze(), steps=int(entry.runtime != OURS))
         if entry.runtime == OURS and not correct:
             raise AssertionError(f"{path.name} differs from the reference on {layer.name}, {entry.variant}")
@@ -108,11 +123,13 @@ def _prepare(layer: Layer, entry: _Entry, threads: int, worker: Worker) -> list[
 
 
 @functools.lru_cache(len(VARIANTS))
-def _case(layer: Layer, variant: Variant) -> Case:
+def _case(layer: Timed, variant: Variant) -> Case:
     return layer.case(variant.dtype, variant.layout, rounding=variant.rounding)
 
 
 @functools.lru_cache(2 * len(VARIANTS))
-def _expected(layer: Layer, variant: Variant, padding: tuple[tuple[int, int], ...]) -> NDArray[Any]:
+def _expected(
+    layer: Timed, variant: Variant, padding: tuple[tuple[int, int], ...]
+) -> NDArray[Any]:
     case = replace(_case(layer, variant), padding=padding)
     return centred(case.run("reference"), case)

@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from benchmarks import report
-from benchmarks.contest import VARIANTS, contest
+from benchmarks.contest import VARIANTS, Timed, contest
 from benchmarks.layers import SUITES
 from benchmarks.timing import ROUNDS
 from benchmarks.worker import RUNTIMES, Worker
@@ -19,7 +19,8 @@ _PACKAGES = ("dwconv", "numba", "ai-edge-litert", "torch", "onnxruntime", "openv
 
 
 def main() -> None:
-    # Imported here since every worker imports this module, and the peers' have no use for Numba.
+    # Imported here since every worker imports this module, and is to load no runtime but its own.
+    from benchmarks.real_layers import real_layers
     from dwconv.cpu.kernels.target import TARGET
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
@@ -33,10 +34,23 @@ def main() -> None:
         default=Path("build/benchmarks/cpu.json"),
         help="default: %(default)s; the charts go beside it",
     )
+    parser.add_argument(
+        "--real",
+        nargs=2,
+        type=Path,
+        metavar=("MODEL", "PHOTO"),
+        help="in place of the suites, the depthwise layers of a quantized .tflite image model",
+    )
     args = parser.parse_args()
     args.output.parent.mkdir(parents=True, exist_ok=True)
 
-    layers = [(suite, layer) for suite in args.suites for layer in SUITES[suite]]
+    layers: list[tuple[str, Timed]]
+    if args.real:
+        real = list(real_layers(*args.real))
+        layers = [(args.real[0].stem, layer) for layer in real]
+        args.variants = [name for name in args.variants if VARIANTS[name].dtype == real[0].output.dtype]
+    else:
+        layers = [(suite, layer) for suite in args.suites for layer in SUITES[suite]]
     steps = tqdm([(*named, threads) for named in layers for threads in args.threads], unit="layer")
     results = []
     with ExitStack() as stack:

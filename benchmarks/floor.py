@@ -26,40 +26,44 @@ def floor(case: Case, threads: int) -> float:
 @functools.cache
 def peak() -> float:
     """The float32 multiply-adds that one core does in a µs, with the instructions our kernels may use."""
+    # Imported late, since the peers' processes import this module too.
+    from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
 
     from dwconv.cpu.kernels.target import TARGET
 
     lanes = TARGET.vector_bits // 32
-    codegen = cpu_target.target_context.codegen()
-    library = codegen.create_library("peak")
-    library.add_llvm_module(llvm.parse_assembly(_multiply_add_loop(lanes)))
-    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-    loop, sums = prototype(library.get_pointer_to_function("loop")), np.zeros((_CHAINS, lanes), np.float32)
+    with global_compiler_lock:
+        library = cpu_target.target_context.codegen().create_library("peak")
+        library.add_llvm_module(llvm.parse_assembly(_multiply_add_loop(lanes)))
+        loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.get_pointer_to_function("loop"))
+    sums = np.zeros((_CHAINS, lanes), np.float32)
     return _STEPS * sums.size / in_turn({"loop": lambda: loop(sums.ctypes.data)}, rounds=20)["loop"]
 
 
 def _multiply_add_loop(lanes: int) -> str:
     """In LLVM's language, since a plain loop would measure the vectorizer and not the core."""
-    vector, chains = f"<{lanes} x float>", f"<{lanes * _CHAINS} x float>"
-    fused = f"@llvm.fmuladd.v{lanes * _CHAINS}f32"
+    vector, fused = f"<{lanes} x float>", f"@llvm.fmuladd.v{lanes}f32"
+
+    def each(line: str) -> str:
+        return "\n".join(line.replace("$", str(chain)) for chain in range(_CHAINS))
+
     return f"""
-        declare {chains} {fused}({chains}, {chains}, {chains})
+        declare {vector} {fused}({vector}, {vector}, {vector})
         define void @loop(ptr %memory) "min-legal-vector-width"="{lanes * 32}" {{
         entry:
-          %start = load {chains}, ptr %memory, align 4
-          %first = load {vector}, ptr %memory, align 4
-          %factor = shufflevector {vector} %first, {vector} poison, <{lanes * _CHAINS} x i32> zeroinitializer
+          {each(f"%place$ = getelementptr {vector}, ptr %memory, i64 $")}
+          {each(f"%start$ = load {vector}, ptr %place$, align 4")}
           br label %body
         body:
           %step = phi i64 [0, %entry], [%next, %body]
-          %sums = phi {chains} [%start, %entry], [%more, %body]
-          %more = call {chains} {fused}({chains} %factor, {chains} %factor, {chains} %sums)
+          {each(f"%sum$ = phi {vector} [%start$, %entry], [%more$, %body]")}
+          {each(f"%more$ = call {vector} {fused}({vector} %sum$, {vector} %start0, {vector} %start1)")}
           %next = add i64 %step, 1
           %done = icmp eq i64 %next, {_STEPS}
           br i1 %done, label %exit, label %body
         exit:
-          store {chains} %more, ptr %memory, align 4
+          {each(f"store {vector} %more$, ptr %place$, align 4")}
           ret void
         }}
     """

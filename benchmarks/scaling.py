@@ -5,9 +5,9 @@ import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from tabulate import tabulate
 from tqdm import tqdm
 
 import dwconv
@@ -38,7 +38,7 @@ def threads_table(most: int) -> str:
             rates = (case.bytes_moved / time / 1e3 for time in (times[threads], copy))
             rows.append([layer.name, dtype, threads, times[threads] / 1e3, times[1] / times[threads], *rates])
     headers = ["layer", "dtype", "threads", "ms", "speed-up", "GB/s", "copy, GB/s"]
-    return f"### Threads, batch {_BATCH}\n\n{tabulate(rows, headers, 'github', floatfmt='.2f')}"
+    return f"### Threads, batch {_BATCH}\n\n{_table(headers, rows)}"
 
 
 def size_table() -> str:
@@ -62,8 +62,7 @@ def size_table() -> str:
         "MB in and out",
         "extra MB",
     ]
-    table = tabulate(rows, headers, "github", floatfmt=".2f")
-    return f"### Ten times the batch or the area, 1 thread\n\n{table}"
+    return f"### Ten times the batch or the area, 1 thread\n\n{_table(headers, rows)}"
 
 
 def _checked(case: Case) -> Callable[[], object]:
@@ -89,6 +88,12 @@ def _extra_bytes(case: Case) -> int:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return int(peak - result.nbytes)
+
+
+def _table(headers: list[str], rows: list[list[Any]]) -> str:
+    """Markdown without a library, so that this runs on a borrowed machine that has only Numba and tqdm."""
+    cells = [[f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headers, ["---"] * len(headers), *cells])
 
 
 def main() -> None:
