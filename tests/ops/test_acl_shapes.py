@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.data import operands
+from tests.oracle import check
+
+SHAPES = np.loadtxt(Path(__file__).with_name("acl_shapes.txt"), int).tolist()
+FORMS = [("float32", "NHWC"), ("uint8", "NHWC"), ("float32", "NCHW"), ("int8", "NCHW")]
+
+
+def cases():
+    """Every shape in every form. A default run takes the forms in turn, since each pair costs a compile."""
+    for index, row in enumerate(SHAPES):
+        for turn, form in enumerate(FORMS):
+            marks = () if index % len(FORMS) == turn else pytest.mark.slow
+            yield pytest.param(row, *form, marks=marks, id="-".join(map(str, [*row, *form])))
+
+
+@pytest.mark.parametrize(("row", "dtype", "layout"), list(cases()))
+def test_shape(compiled_backend, row, dtype, layout):
+    window = {"stride": row[6:8], "dilation": row[8:10], "padding": (row[10:12], row[12:14])}
+    check(compiled_backend, **operands(row[:4], row[4:6], dtype, layout=layout, ceil_mode=row[14], **window))
