@@ -4,7 +4,7 @@ import argparse
 import json
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 from tqdm import tqdm
@@ -15,7 +15,7 @@ from benchmarks.layers import SUITES
 from benchmarks.timing import ROUNDS
 from benchmarks.worker import RUNTIMES, Worker
 
-_PACKAGES = ("dwconv", "numba", "ai-edge-litert", "torch", "onnxruntime", "openvino")
+_PACKAGES = {"dwconv", "numba", "ai-edge-litert", "torch", "onnxruntime", "openvino"}
 
 
 def main() -> None:
@@ -62,7 +62,7 @@ def main() -> None:
     machine = f"{TARGET.cpu_name} ({TARGET.description})"
     record = {
         "machine": machine,
-        "versions": {name: version(name) for name in _PACKAGES},
+        "versions": {found.name: found.version for found in distributions() if found.name in _PACKAGES},
         "results": [asdict(result) for result in results],
     }
     args.output.write_text(json.dumps(record, indent=1) + "\n")

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dwconv import Activation
-from tests.data import ACTIVATIONS, BYTES, PADDING_MODES, ROUNDINGS, VIEWS, operands, mapped
+from tests.data import ACTIVATIONS, BYTES, PADDING_MODES, ROUNDINGS, VIEWS, mapped, operands
 
 # On, below and above the 4, 8 and 16 lanes of a vector, and the 32 and 64 bytes.
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65)

@@ -18,7 +18,6 @@ warnings.filterwarnings("ignore", ".*quantized tensor creation functions.*deprec
 
 def paths(case: Case, threads: int) -> Iterator[Path]:
     torch.set_num_threads(threads)
-    torch.set_grad_enabled(False)
     # PyTorch pads both sides alike. Its own "same" does the same work on windows moved by one.
     case = replace(case, padding=tuple(_even(*sides) for sides in case.padding))
     if case.out_quant is None:

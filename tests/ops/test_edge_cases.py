@@ -5,7 +5,7 @@ import pytest
 
 import dwconv
 from dwconv import QTensor
-from tests.data import ROUNDINGS, operands, mapped
+from tests.data import ROUNDINGS, mapped, operands
 from tests.oracle import assert_identical, check, convolve
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import dwconv
 from dwconv import QTensor
-from tests.data import VIEWS, operands, mapped
+from tests.data import VIEWS, mapped, operands
 from tests.oracle import assert_correct, assert_identical, check, convolve
 
 

@@ -1,4 +1,4 @@
-"""Results worked out apart from the code. The backends share a spec, so their agreeing cannot show it right."""
+"""Results worked out apart from the code. The backends share a spec, so they could all be wrong alike."""
 
 import numpy as np
 import pytest
