@@ -45,6 +45,6 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[int, ...]:
 def numpy_dtype(name: str, value: Any) -> np.dtype[Any]:
     try:
         dtype: np.dtype[Any] = np.dtype(value)
-    except TypeError as error:
+    except (TypeError, ValueError, SyntaxError) as error:
         raise ArgumentTypeError(f"{name} must be a NumPy dtype, got {value!r}") from error
     return dtype if dtype.isnative else dtype.newbyteorder("=")

@@ -35,7 +35,7 @@ def quantize(
         real = _host_only("x", as_array("x", x)).astype(np.float32, copy=False)
     if np.isnan(real).any():
         raise ArgumentValueError("x must hold no NaN, which has no quantized value")
-    if symmetric and zero_point is not None and np.any(np.not_equal(zero_point, centre)):
+    if symmetric and zero_point is not None and np.any(np.asarray(zero_point, object) != centre):
         raise ArgumentValueError(f"zero_point must be {centre} for symmetric {integers}, got {zero_point}")
     if symmetric:
         zero_point = centre

@@ -1,6 +1,7 @@
 """Checking an operator without data or a device."""
 
 import inspect
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -32,10 +33,10 @@ def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, *
 
 def _find(op: Any) -> Callable[..., Any]:
     for operator in RANKS:
-        if op == operator.__name__ or operator in (op, getattr(op, "__wrapped__", None)):
+        if op == operator.__name__ if isinstance(op, str) else operator is getattr(op, "__wrapped__", op):
             return operator
     names = ", ".join(operator.__name__ for operator in RANKS)
-    raise ArgumentValueError(f"op must be a dwconv operator or its name ({names}), got {op!r}")
+    raise ArgumentValueError(f"op must be a dwconv operator or its name ({names}), got {reprlib.repr(op)}")
 
 
 def _parts(name: str, tensor: TensorInfo | Tensor) -> Parts:

@@ -53,6 +53,7 @@ def test_equal_descriptions_hash_alike():
         (lambda: TensorInfo(3, "float32"), "shape"),
         (lambda: TensorInfo((-1, 3), "float32"), "shape"),
         (lambda: TensorInfo((3,), "float33"), "dtype"),
+        (lambda: TensorInfo((3,), "f4,,"), "dtype"),
         (lambda: TensorInfo((3,), "float32", (1.0, 0)), "quantized values"),
     ],
 )

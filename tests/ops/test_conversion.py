@@ -74,6 +74,7 @@ def test_requantize_moves_between_types_and_saturates():
         (lambda: quantize([1.0], zero_point=3), "zero_point needs a scale"),
         (lambda: quantize([1.0], 1.0, 300), "zero_point must be from 0 to 255"),
         (lambda: quantize([1.0], 1.0, 3, symmetric=True), "zero_point must be 128"),
+        (lambda: quantize([1.0], 1.0, "128", symmetric=True), "zero_point must be 128"),
         (lambda: quantize([1.0], dtype="float16"), "dtype must be uint8"),
         (lambda: quantize([1.0], axis=1), "axis"),
         (lambda: quantize([1.0], rounding="up"), "rounding"),

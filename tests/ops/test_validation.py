@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -42,6 +43,8 @@ def test_it_checks_out():
 def test_bad_calls():
     with pytest.raises(ValueError, match=r"op must be.*depthwise_conv2d"):
         validate(print, X, WEIGHTS)
+    with pytest.raises(dwconv.DwconvError, match="op must be"):
+        validate(np.ones((8, 8, 4)), WEIGHTS)
     with pytest.raises(dwconv.DwconvError, match="weights"):
         validate("depthwise_conv2d", X)
     with pytest.raises(dwconv.DwconvError, match="strides"):
