@@ -94,6 +94,7 @@ class DepthwiseSpec:
     columns: Window
     padding_mode: str
     filters: Filters
+    weights_dtype: np.dtype[Any]
     weights_quant: Quantization | None
     """One scale and zero point, or one for each output channel."""
     epilogue: Epilogue
@@ -170,6 +171,7 @@ def depthwise_spec(
         columns=columns,
         padding_mode=options.padding_mode,
         filters=filters,
+        weights_dtype=weights.dtype,
         weights_quant=weights_quant,
         epilogue=epilogue,
     )

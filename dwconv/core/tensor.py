@@ -112,9 +112,32 @@ def is_device_array(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
+def byte_range(array: Array) -> tuple[int, int]:
+    """The bytes that an array with elements touches, counted from its first element."""
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    return sum(min(reach, 0) for reach in reaches), sum(
+        max(reach, 0) for reach in reaches
+    ) + array.dtype.itemsize
+
+
 def on_host(array: Array) -> NDArray[Any]:
-    host: NDArray[Any] = array if isinstance(array, np.ndarray) else array.get()
-    return host
+    if isinstance(array, np.ndarray):
+        return array
+    if array.queue is None:
+        raise ArgumentValueError("a device array must have a queue to be read, got none: use .with_queue()")
+    if not array.size:
+        return np.empty(array.shape, array.dtype)
+    # PyOpenCL reads only contiguous arrays, so this reads all the bytes that the array spans.
+    start, end = byte_range(array)
+    span = type(array)(
+        array.queue,
+        end - start,
+        np.uint8,
+        data=array.base_data,
+        offset=array.offset + start,
+        events=array.events,
+    )
+    return np.ndarray(array.shape, array.dtype, span.get(), -start, array.strides)
 
 
 def as_array(name: str, value: Any) -> Array:

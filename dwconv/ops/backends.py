@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from dwconv.core.arguments import choice
-from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError, BackendUnavailableError
 
 BACKENDS = ("auto", "prefer-gpu", "gpu", "cpu", "reference")
 
@@ -39,7 +39,7 @@ def resolve(backend: str, on_device: bool) -> str:
 def _has_gpu() -> bool:
     try:
         return bool(kernels("gpu").has_gpu())
-    except ImportError:  # PyOpenCL does not load without an OpenCL library
+    except BackendUnavailableError:  # PyOpenCL does not load without an OpenCL library
         return False
 
 

@@ -1,0 +1,25 @@
+"""OpenCL drivers do not survive a fork: a child that calls one hangs."""
+
+import os
+import sys
+
+from dwconv.core.errors import BackendUnavailableError
+
+is_cut_off = False
+
+
+def check() -> None:
+    if is_cut_off:
+        raise BackendUnavailableError(
+            "OpenCL cannot be used in a process that was forked after it was loaded: "
+            "start workers with multiprocessing's 'spawn' method, or use backend='prefer-gpu' or 'cpu'"
+        )
+
+
+def _after_fork() -> None:
+    # The caller may have started a driver through PyOpenCL directly, and nothing tells whether they did.
+    global is_cut_off
+    is_cut_off = "pyopencl" in sys.modules
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,11 @@
+"""The OpenCL backend."""
+
+from dwconv.core.backend import Builder
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.gpu.kernels.depthwise import Depthwise
+from dwconv.gpu.kernels.discovery import has_gpu, list_devices
+from dwconv.gpu.kernels.transfer import to_device, to_host
+
+BUILDERS: dict[type, Builder] = {DepthwiseSpec: Depthwise}
+
+__all__ = ["BUILDERS", "has_gpu", "list_devices", "to_device", "to_host"]

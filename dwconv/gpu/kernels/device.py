@@ -1,0 +1,119 @@
+"""One OpenCL device in one context: its limits, its programs and its buffers."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.cache import BoundedCache
+from dwconv.core.errors import DeviceError
+from dwconv.gpu.kernels.discovery import is_gpu
+from dwconv.gpu.kernels.opencl import cl
+
+
+class Source(NamedTuple):
+    """A program: its files in order, the last of which names its kernel, and its build options."""
+
+    files: tuple[str, ...]
+    defines: tuple[tuple[str, object], ...]
+
+    @classmethod
+    def of(cls, files: tuple[str, ...], defines: Mapping[str, object]) -> "Source":
+        return cls(files, tuple(sorted(defines.items())))
+
+    @property
+    def text(self) -> str:
+        return "".join(f'#line 1 "{name}.cl"\n{_read(name)}' for name in self.files)
+
+
+class Device:
+    def __init__(self, context: Any, device: Any) -> None:
+        self.context = context
+        self.cl_device = device
+        self.name: str = device.name.strip()
+        self.driver: str = device.driver_version.strip()
+        self.is_gpu = is_gpu(device)
+        self.compute_units: int = device.max_compute_units
+        self.max_group: int = min(device.max_work_group_size, device.max_work_item_sizes[0])
+        self.local_bytes: int = device.local_mem_size
+        self.max_allocation: int = device.max_mem_alloc_size
+        extensions = device.extensions.split()
+        self.has_float64 = "cl_khr_fp64" in extensions
+        self.ptx = 0
+        """NVIDIA's compute capability times ten, where its instructions are used."""
+        if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
+            self.ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+        self.builds = 0
+        self._programs: BoundedCache[Source, Any] = BoundedCache(512)
+        self._building = threading.Lock()
+        self._helpers: dict[Source, Any] = {}
+        self._launching = threading.Lock()
+
+    def kernel(self, source: Source) -> Any:
+        """A new kernel object, whose arguments are its owner's alone. The program is built once."""
+        # Making a kernel also runs PyOpenCL's code generator, which is not safe from several threads.
+        with self._building, self.failing_to(f"build the {source.files[-1]} kernel"):
+            program = self._programs.get(source) or self._programs.add(source, self._build(source))
+            return cl.Kernel(program, source.files[-1])
+
+    def run(self, source: Source, queue: Any, count: int, wait_for: list[Any], *arguments: Any) -> Any:
+        """Enqueue a helper kernel that strides over `count` items."""
+        kernel = self._helpers.get(source) or self._helpers.setdefault(source, self.kernel(source))
+        with self._launching, self.failing_to(f"launch the {source.files[-1]} kernel"):
+            for index, argument in enumerate(arguments):
+                kernel.set_arg(index, argument)
+            group = self.group_limit(kernel, 128)
+            groups = min(-(-count // group), 64 * self.compute_units)
+            return cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,), None, wait_for)
+
+    def group_limit(self, kernel: Any, wanted: int) -> int:
+        limit: int = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
+        return min(wanted, limit, self.max_group)
+
+    def _build(self, source: Source) -> Any:
+        self.builds += 1
+        if not self.ptx:
+            return self._compile(source, 0)
+        try:
+            return self._compile(source, self.ptx)
+        except cl.Error as error:
+            program = self._compile(source, 0)
+            warnings.warn(f"{self.name} refuses inline PTX, so portable code is used: {error}", stacklevel=2)
+            self.ptx = 0
+            return program
+
+    def _compile(self, source: Source, ptx: int) -> Any:
+        defines = [f"-D{name}={value}" for name, value in (*source.defines, ("PTX", ptx))]
+        program = cl.Program(self.context, source.text)
+        return program.build(["-cl-std=CL1.2", "-w", *defines], [self.cl_device])
+
+    def constant(self, values: NDArray[Any]) -> Any:
+        """A read-only buffer with a copy of `values`."""
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        with self.failing_to(f"allocate {values.nbytes} bytes of weights"):
+            return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(values))
+
+    def check_allocation(self, nbytes: int) -> None:
+        if nbytes > self.max_allocation:
+            raise self.failure(f"allocate {nbytes} bytes", f"its limit is {self.max_allocation} in one piece")
+
+    def failure(self, action: str, cause: object) -> DeviceError:
+        return DeviceError(f"{self.name} could not {action}: {cause}")
+
+    @contextmanager
+    def failing_to(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            raise self.failure(action, error) from error
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath(f"{name}.cl").read_text(encoding="utf-8")

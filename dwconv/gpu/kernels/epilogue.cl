@@ -1,0 +1,211 @@
+// The epilogue that all operators share: bias, activation, requantization and the typed store.
+//
+// ACTIVATION: one of the names below. 8-bit results take IDENTITY, CLAMP or TABLE.
+// ROUNDING: for 8-bit results, one of the rules below.
+// LANES, COLUMNS: the neighbouring channels, and the columns, that a work-item finishes at once.
+// STORE_RUN: the neighbouring columns in one store, where LANES is 1.
+
+#define IDENTITY 0
+#define CLAMP 1
+#define TABLE 2
+#define LEAKY_RELU 3
+#define ABS 4
+#define SQUARE 5
+#define SQRT 6
+#define LINEAR 7
+#define LOGISTIC 8
+#define TANH 9
+#define SOFT_RELU 10
+#define ELU 11
+#define HARD_SWISH 12
+#define SWISH 13
+#define GELU 14
+
+#define DOUBLE 1
+#define SINGLE 2
+#define FLOAT_EVEN 3
+#define FLOAT_AWAY 4
+
+typedef struct {
+    real a, b;  // a clamp runs from b to a
+    int zero_point, low, high;
+    int channels;
+} Epilogue;
+
+// The rows of `numbers`, each with one value per channel. Floats have only the first.
+// An activation's table follows the last.
+enum { START, MULTIPLIER, NUDGE, QUICK_SHIFT, BIAS, LEFT_SHIFT, RIGHT_SHIFT, NUMBER_ROWS };
+
+// What a work-item holds for its channels. Sums begin at `start`, which includes the bias.
+typedef struct {
+    number start[LANES], multiplier[LANES], nudge[LANES], shift[LANES];
+    bool is_quick;
+    const global number *numbers;
+    const global uchar *table;
+} Finish;
+
+INLINE Finish load_finish(const global number *restrict numbers, int channel, Epilogue epilogue) {
+    Finish finish;
+    finish.numbers = numbers + channel;
+    load_numbers(finish.start, finish.numbers, LANES);
+#if OUTPUT_BYTES == 1
+    load_numbers(finish.multiplier, finish.numbers + MULTIPLIER * (long)epilogue.channels, LANES);
+    load_numbers(finish.nudge, finish.numbers + NUDGE * (long)epilogue.channels, LANES);
+    load_numbers(finish.shift, finish.numbers + QUICK_SHIFT * (long)epilogue.channels, LANES);
+    finish.table = (const global uchar *)(numbers + NUMBER_ROWS * (long)epilogue.channels);
+    finish.is_quick = true;
+    UNROLLED(lane, LANES) finish.is_quick &= finish.shift[lane] != 0;
+#endif
+    return finish;
+}
+
+#if QUANTIZED
+
+// The bias went into the sum with wrapping. This takes it out again and adds it with saturation.
+INLINE int saturated(number sum, const global number *numbers, long channels) {
+    uint bias = numbers[BIAS * channels];
+    return add_sat((int)(sum - bias), (int)bias);
+}
+
+INLINE int rescale_float(int sum, uint multiplier) {
+    float scaled = clamp(convert_float_rte(sum) * as_float(multiplier), -512.0f, 512.0f);
+#if ROUNDING == FLOAT_AWAY
+    return (int)round(scaled);
+#else
+    return as_int(scaled + 0x1.8p23f) - as_int(0x1.8p23f);
+#endif
+}
+
+// Right for every sum, bias and multiplier.
+INLINE int requantize(number wrapped, const Finish *finish, int lane, Epilogue epilogue) {
+    const global number *numbers = finish->numbers + lane;
+    long channels = epilogue.channels;
+    int sum = saturated(wrapped, numbers, channels);
+#if ROUNDING >= FLOAT_EVEN
+    return rescale_float(sum, finish->multiplier[lane]) + epilogue.zero_point;
+#else
+    int left = numbers[LEFT_SHIFT * channels], right = numbers[RIGHT_SHIFT * channels];
+    // A multiplier with a left shift is at least 1, so larger sums saturate the result anyway.
+    if (left) sum = clamp(sum, -512, 512) * (1 << left);
+    long product = (long)sum * (int)finish->multiplier[lane];
+    int high = (product + (ROUNDING == DOUBLE || !right ? 1 << 30 : 0)) >> 31;
+    int halves = right ? (high - (ROUNDING == DOUBLE && high < 0)) >> (right - 1) : 0;
+    return clamp(right ? (halves >> 1) + (halves & 1) : high, -512, 512) + epilogue.zero_point;
+#endif
+}
+
+// For channels where the host has shown that nothing overflows. `nudge` holds the second rounding's
+// half and the zero point, so that both roundings take one multiply-add and one shift.
+INLINE int requantize_quickly(int sum, const Finish *finish, int lane, Epilogue epilogue) {
+#if ROUNDING >= FLOAT_EVEN
+    return rescale_float(sum, finish->multiplier[lane]) + epilogue.zero_point;
+#else
+    long nudge = upsample((int)finish->nudge[lane], ROUNDING == DOUBLE ? 1u << 31 : 0u);
+    int high = ((long)(sum + sum) * (int)finish->multiplier[lane] + nudge) >> 32;
+    return (high + (ROUNDING == DOUBLE ? sum >> 31 : 0)) >> finish->shift[lane];
+#endif
+}
+
+INLINE number activate(number result, const Finish *finish, Epilogue epilogue) {
+#if ACTIVATION == IDENTITY
+    return result;  // the store saturates
+#else
+    int clamped = min(max((int)result, epilogue.low), epilogue.high);
+    if (ACTIVATION == CLAMP) return clamped;
+    uchar entry = finish->table[clamped & 255];
+    return OUTPUT == INT8 ? (int)(char)entry : (int)entry;
+#endif
+}
+
+#else
+
+INLINE real clamp_real(real value, real low, real high) {
+#if INPUT == FLOAT64
+    return value < low ? low : value > high ? high : value;
+#else
+    return clamp_float(value, low, high);
+#endif
+}
+
+INLINE number activate(number x, const Finish *finish, Epilogue epilogue) {
+    const real a = epilogue.a, b = epilogue.b;
+#if ACTIVATION == IDENTITY
+    return x;
+#elif ACTIVATION == CLAMP
+    return clamp_real(x, b, a);
+#elif ACTIVATION == LEAKY_RELU
+    return x > 0 ? x : a * x;
+#elif ACTIVATION == ABS
+    return fabs(x);
+#elif ACTIVATION == SQUARE
+    return x * x;
+#elif ACTIVATION == SQRT
+    return sqrt(x);
+#elif ACTIVATION == LINEAR
+    return fma(a, x, b);
+#elif ACTIVATION == LOGISTIC
+    return 1 / (1 + exp(-x));
+#elif ACTIVATION == TANH
+    return a * tanh(b * x);
+#elif ACTIVATION == SOFT_RELU
+    return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
+#elif ACTIVATION == ELU
+    return x > 0 ? x : a * expm1(x);
+#elif ACTIVATION == HARD_SWISH
+    return x * (clamp_real(x + 3, 0, 6) * ((real)1 / 6));
+#elif ACTIVATION == SWISH
+    return x / (1 + exp(-a * x));
+#elif ACTIVATION == GELU && INPUT == FLOAT64
+    return x * (erfc(-x * M_SQRT1_2) / 2);
+#elif ACTIVATION == GELU
+    return x * (erfc(-x * M_SQRT1_2_F) / 2);
+#endif
+}
+
+#endif
+
+#define STORE_COUNT (LANES * STORE_RUN)
+
+INLINE Packet pack_results(const number *results) {
+    Packet packet = packet_of(0);
+#define RESULT(index) results[LEAST(index, STORE_COUNT - 1)]
+    UNROLLED(i, CEIL_DIV(STORE_COUNT * OUTPUT_BYTES, 4)) {
+#if OUTPUT == FLOAT64
+        packet.words[i] = as_ulong(RESULT(i / 2)) >> 32 * (i % 2);
+#elif OUTPUT == FLOAT16
+        packet.words[i] = narrow_to_halves(RESULT(2 * i), RESULT(2 * i + 1));
+#elif OUTPUT_BYTES == 1
+        packet.words[i] = saturate_to_bytes(
+            RESULT(4 * i), RESULT(4 * i + 1), RESULT(4 * i + 2), RESULT(4 * i + 3), OUTPUT == INT8);
+#else
+        packet.words[i] = as_uint(RESULT(i));
+#endif
+    }
+    return packet;
+}
+
+// Finishes one row of a tile, and stores its first `count` columns, `pitch` bytes apart.
+INLINE void finish_row(
+    global uchar *at, int pitch, int count, number sums[LANES][COLUMNS], const Finish *finish, Epilogue epilogue
+) {
+    number results[COLUMNS * LANES];
+#define EACH_RESULT UNROLLED(column, COLUMNS) UNROLLED(lane, LANES) results[column * LANES + lane]
+#if OUTPUT == INT32
+    EACH_RESULT = saturated(sums[lane][column], finish->numbers + lane, epilogue.channels);
+#elif QUANTIZED
+    if (finish->is_quick) {
+        EACH_RESULT = requantize_quickly(sums[lane][column], finish, lane, epilogue);
+    } else {
+        EACH_RESULT = requantize(sums[lane][column], finish, lane, epilogue);
+    }
+#else
+    EACH_RESULT = sums[lane][column];
+#endif
+    EACH_RESULT = activate(results[column * LANES + lane], finish, epilogue);
+    UNROLLED(store, COLUMNS / STORE_RUN) {
+        Packet packet = pack_results(results + store * STORE_COUNT);
+        int column = store * STORE_RUN;
+        long offset = STORE_RUN > 1 ? column * OUTPUT_BYTES : (long)column * pitch;
+        if (column == 0 || column < count) store_packet(at + offset, STORE_COUNT * OUTPUT_BYTES, &packet);
+    }
+}

@@ -1,0 +1,41 @@
+"""PyOpenCL, imported so that it also works under a read-only home folder."""
+
+import atexit
+import importlib
+import os
+import shutil
+import tempfile
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from dwconv.core.errors import BackendUnavailableError
+
+
+def _can_cache() -> bool:
+    try:
+        tempfile.TemporaryFile(dir=user_cache_path(ensure_exists=True)).close()
+    except OSError:
+        return False
+    return True
+
+
+def _load(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise BackendUnavailableError(
+            f"PyOpenCL does not load ({error}): run `pip install --force-reinstall pyopencl`"
+        ) from error
+
+
+if not _can_cache():
+    # Without these PyOpenCL raises OSError, and PoCL offers no device.
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    if "POCL_CACHE_DIR" not in os.environ:
+        os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="dwconv-pocl-")
+        atexit.register(shutil.rmtree, os.environ["POCL_CACHE_DIR"], ignore_errors=True)
+
+cl = _load("pyopencl")
+cl_array = _load("pyopencl.array")
+cl_tools = _load("pyopencl.tools")

@@ -1,0 +1,104 @@
+// Operations that some hardware has one instruction for. Each has a portable form with the same result.
+//
+// PTX: NVIDIA's compute capability times ten, or 0 for the portable forms.
+
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+// Register arrays need constant indices, so every helper is inlined and every tile loop unrolled.
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+
+// Four of the eight bytes of (low, high), each named by one hexadecimal digit of `selector`.
+INLINE uint permute_bytes(uint low, uint high, uint selector) {
+    uint result = 0;
+#if PTX
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+#else
+    UNROLLED(i, 4) {
+        uint digit = selector >> 4 * i;
+        result |= ((digit & 4 ? high : low) >> 8 * (digit & 3) & 255) << 8 * i;
+    }
+#endif
+    return result;
+}
+
+// sum + the dot product of four bytes with four signed bytes. It wraps, so partial sums may pass int32.
+INLINE uint dot_bytes(uint bytes, bool is_signed, uint signed_bytes, uint sum) {
+#if PTX >= 61
+    uint result;
+    if (is_signed)
+        asm("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(bytes), "r"(signed_bytes), "r"(sum));
+    else
+        asm("dp4a.u32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(bytes), "r"(signed_bytes), "r"(sum));
+    return result;
+#else
+    UNROLLED(i, 4) {
+        int value = is_signed ? (int)(bytes << (24 - 8 * i)) >> 24 : (int)(bytes >> 8 * i & 255);
+        sum += value * ((int)(signed_bytes << (24 - 8 * i)) >> 24);
+    }
+    return sum;
+#endif
+}
+
+// Four integers, each saturated to a byte, the first in the lowest.
+INLINE uint saturate_to_bytes(int a, int b, int c, int d, bool is_signed) {
+#if PTX >= 75
+    uint result;
+    if (is_signed)
+        asm("{ .reg .b32 t; cvt.pack.sat.s8.s32.b32 t, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, t; }"
+            : "=r"(result) : "r"(a), "r"(b), "r"(c), "r"(d));
+    else
+        asm("{ .reg .b32 t; cvt.pack.sat.u8.s32.b32 t, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, t; }"
+            : "=r"(result) : "r"(a), "r"(b), "r"(c), "r"(d));
+    return result;
+#else
+    int low = is_signed ? -128 : 0, high = low + 255;
+    return (uint)(clamp(a, low, high) & 255) | (uint)(clamp(b, low, high) & 255) << 8
+        | (uint)(clamp(c, low, high) & 255) << 16 | (uint)clamp(d, low, high) << 24;
+#endif
+}
+
+// The lower (0) or upper (1) float16 of a word.
+INLINE float widen_half(uint pair, int which) {
+#if PTX
+    float result;
+    if (which)
+        asm("{ .reg .b16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h; }" : "=f"(result) : "r"(pair));
+    else
+        asm("{ .reg .b16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l; }" : "=f"(result) : "r"(pair));
+    return result;
+#else
+    ushort bits = pair >> 16 * which;
+    return vload_half(0, (const private half *)&bits);
+#endif
+}
+
+INLINE uint narrow_to_halves(float lower, float upper) {
+#if PTX >= 80
+    uint pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
+    return pair;
+#else
+    ushort low, high;
+    vstore_half_rte(lower, 0, (private half *)&low);
+    vstore_half_rte(upper, 0, (private half *)&high);
+    return low | (uint)high << 16;
+#endif
+}
+
+// Unlike clamp(), it lets NaN through.
+INLINE float clamp_float(float value, float low, float high) {
+#if PTX >= 80
+    float result;
+    asm("{ .reg .f32 t; max.NaN.f32 t, %1, %2; min.NaN.f32 %0, t, %3; }"
+        : "=f"(result) : "f"(value), "f"(low), "f"(high));
+    return result;
+#else
+    return value < low ? low : value > high ? high : value;
+#endif
+}

@@ -1,0 +1,170 @@
+"""A depthwise spec together with how its tensors lie in memory: all that the choice of a kernel rests on."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.geometry import Window
+from dwconv.gpu.kernels.arrays import alignment
+
+
+class Placement(NamedTuple):
+    """One tensor in memory. Strides are in bytes, and 0 on an axis of one element."""
+
+    image: int
+    row: int
+    column: int
+    channel: int
+    address: int
+    """Of the first element, modulo 16."""
+    itemsize: int
+
+    @property
+    def strides(self) -> tuple[int, int, int, int]:
+        return self.image, self.row, self.column, self.channel
+
+    @property
+    def is_aligned(self) -> bool:
+        return alignment(self.address, *self.strides) >= self.itemsize
+
+    @property
+    def channel_run(self) -> int:
+        """The most neighbouring channels that one aligned access can take."""
+        return self._run(self.channel, self.column)
+
+    @property
+    def column_run(self) -> int:
+        return self._run(self.column, self.channel)
+
+    def _run(self, along: int, other: int) -> int:
+        if along != self.itemsize:
+            return 1
+        return max(alignment(self.address, self.image, self.row, other) // self.itemsize, 1)
+
+
+class Axis(NamedTuple):
+    """A window without its dilation: outputs `spacing` apart read inputs `dilation` apart, `step` at a time."""
+
+    window: Window
+    dilation: int
+    spacing: int
+    step: int
+
+    @classmethod
+    def of(cls, window: Window) -> "Axis":
+        if window.out == 1:
+            window = window._replace(stride=window.dilation if window.kernel > 1 else 1)
+        dilation = window.dilation if window.kernel > 1 else window.stride
+        common = math.gcd(dilation, window.stride)
+        return cls(window, dilation, dilation // common, window.stride // common)
+
+    @property
+    def phases(self) -> int:
+        return min(self.spacing, self.window.out)
+
+    @property
+    def length(self) -> int:
+        """The outputs in the longest phase."""
+        return -(-self.window.out // self.spacing)
+
+    def tiles(self, size: int) -> int:
+        return self.phases * -(-self.length // size)
+
+    def fits_int32(self, x_pitch: int, y_pitch: int) -> bool:
+        """With room for the tiles and loads that overhang the tensor."""
+        window = self.window
+        reach = (2 * window.out + 256 * self.spacing) * window.stride + window.span + window.size
+        return max(reach, abs(x_pitch), abs(y_pitch) * self.spacing) < 2**30
+
+
+class Problem:
+    def __init__(
+        self,
+        spec: DepthwiseSpec,
+        batch: int,
+        x_strides: tuple[int, ...],
+        y_strides: tuple[int, ...],
+        x_address: int = 0,
+        y_address: int = 0,
+    ) -> None:
+        """The batch may be a part of the spec's."""
+        self.spec, self.batch = spec, batch
+        self.rows, self.columns = Axis.of(spec.rows), Axis.of(spec.columns)
+        self.quantized = spec.weights_quant is not None
+
+        def place(strides: tuple[int, ...], shape: tuple[int, ...], address: int, itemsize: int) -> Placement:
+            sizes = (batch, *spec.in_nhwc_order(shape, 1)[1:])
+            n, h, w, c = (
+                int(stride) * (size > 1)
+                for stride, size in zip(spec.in_nhwc_order(strides, 0), sizes, strict=True)
+            )
+            return Placement(n, h, w, c, address % 16, itemsize)
+
+        self.x = place(x_strides, spec.input.shape, x_address, spec.input.dtype.itemsize)
+        self.y = place(y_strides, spec.output.shape, y_address, spec.output.dtype.itemsize)
+
+    @property
+    def outputs(self) -> int:
+        return self.batch * self.spec.rows.out * self.spec.columns.out * self.spec.out_channels
+
+    @cached_property
+    def channels_last(self) -> bool:
+        """Whether neighbours in memory differ in their channel."""
+        tensor = self.x if self.x.channel else self.y
+        return tensor.channel != 0 and abs(tensor.channel) <= abs(
+            tensor.column or tensor.row or tensor.channel
+        )
+
+    @cached_property
+    def max_lanes(self) -> int:
+        """The most output channels that a work-item can load and store as vectors."""
+        spec = self.spec
+        lanes = math.gcd(8, spec.out_channels, self.y.channel_run) if self.channels_last else 1
+        while spec.multiplier % lanes and (
+            lanes % spec.multiplier or lanes // spec.multiplier > self.x.channel_run
+        ):
+            lanes //= 2
+        return lanes
+
+    @cached_property
+    def max_load_run(self) -> int:
+        """The most columns in one load. Each load must lie wholly inside the row or wholly outside."""
+        if self.columns.dilation > 1 or self.spec.padding_mode != "constant":
+            return 1
+        return math.gcd(self.x.column_run, self.spec.columns.size)
+
+    @cached_property
+    def max_store_run(self) -> int:
+        return math.gcd(self.y.column_run, self.spec.columns.out) if self.columns.spacing == 1 else 1
+
+    @cached_property
+    def can_tile(self) -> bool:
+        """Whether the tuned kernels' 32-bit positions suffice. They address whole images with 64 bits."""
+        return (
+            self.rows.fits_int32(self.x.row, self.y.row)
+            and self.columns.fits_int32(self.x.column, self.y.column)
+            and math.prod(self.spec.filters.shape) < 2**29
+        )
+
+    @cached_property
+    def id(self) -> str:
+        """Names the configuration in the tuning file."""
+        spec, rows, columns = self.spec, self.spec.rows, self.spec.columns
+        kinds = [spec.input.dtype.name, "nhwc" if self.channels_last else "nchw"]
+        if spec.weights_quant is not None:
+            kinds += [f"w{spec.weights_dtype.name}", f"to{spec.output.dtype.name}"]
+        return "_".join(
+            [
+                "depthwise",
+                *kinds,
+                f"{self.batch}x{rows.size}x{columns.size}x{spec.channels}",
+                f"k{rows.kernel}x{columns.kernel}",
+                f"s{rows.stride}x{columns.stride}",
+                f"d{rows.dilation}x{columns.dilation}",
+                f"m{spec.multiplier}",
+                f"o{rows.out}x{columns.out}",
+                spec.padding_mode,
+                f"v{self.max_lanes}.{self.max_load_run}.{self.max_store_run}",
+            ]
+        )

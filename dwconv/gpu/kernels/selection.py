@@ -1,0 +1,43 @@
+"""Which kernel and tile a problem gets: the tuned one if there is one, else the first default that suits."""
+
+import warnings
+from functools import lru_cache
+
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.gpu.kernels import tuning_file
+from dwconv.gpu.kernels.defaults import preferences
+from dwconv.gpu.kernels.device import Device
+from dwconv.gpu.kernels.launch import Launch, build
+from dwconv.gpu.kernels.layout import Tile
+from dwconv.gpu.kernels.problem import Problem
+
+Arrangement = tuple[int, tuple[int, ...], tuple[int, ...], int, int]
+"""A Problem's batch, strides and addresses modulo 16."""
+
+
+def select(spec: DepthwiseSpec, arrangement: Arrangement, device: Device, finite: bool) -> Launch | None:
+    """None if the elements are not aligned. `finite` says that no weight is NaN or infinite."""
+    return _select(spec, arrangement, device, finite, tuning_file.current(device))
+
+
+@lru_cache(maxsize=512)
+def _select(
+    spec: DepthwiseSpec, arrangement: Arrangement, device: Device, finite: bool, tuned: tuning_file.Tiles
+) -> Launch | None:
+    problem = Problem(spec, *arrangement)
+    if not (problem.x.is_aligned and problem.y.is_aligned):
+        return None
+    if not finite:
+        # Zeros of padding times such a weight are NaN, and only this kernel multiplies them all.
+        return build(problem, Tile("general", group=min(128, device.max_group)), device)
+    if tile := tuned.by_id.get(problem.id):
+        if launch := build(problem, tile, device):
+            return launch
+        warnings.warn(
+            f"{tuned.path}: {tile} does not suit {problem.id}, so the default is used", stacklevel=2
+        )
+    return default_launch(problem, device)
+
+
+def default_launch(problem: Problem, device: Device) -> Launch:
+    return next(launch for tile in preferences(problem, device) if (launch := build(problem, tile, device)))

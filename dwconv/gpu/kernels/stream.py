@@ -1,0 +1,94 @@
+"""A command queue, ours or the caller's, with its device and its pool of memory."""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+
+from dwconv.core.cache import BoundedCache
+from dwconv.core.errors import ArgumentValueError, DeviceError
+from dwconv.core.tensor import Array
+from dwconv.gpu.kernels.device import Device
+from dwconv.gpu.kernels.discovery import default_device
+from dwconv.gpu.kernels.opencl import cl, cl_array, cl_tools
+
+
+class Stream:
+    def __init__(self, queue: Any, device: Device) -> None:
+        self.queue = queue
+        self.device = device
+        # A pool hands a block on while work on it is still queued, which is safe only in order.
+        in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(queue)) if in_order else None
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] = ()) -> Array:
+        """A new dense array, in C order unless `strides` say otherwise."""
+        size, device = math.prod(shape), self.device
+        device.check_allocation(size * dtype.itemsize)
+        try:
+            # The plain constructor checks its arguments for longer than a small layer runs.
+            return cl_array.Array(
+                None, shape, dtype, allocator=self.pool, strides=strides or c_strides(shape, dtype.itemsize),
+                _fast=True, _size=size, _context=device.context, _queue=self.queue,
+            )  # fmt: skip
+        except cl.Error as error:
+            raise device.failure(f"allocate {size * dtype.itemsize} bytes", error) from error
+
+    def hold_back_pool_of(self, array: Array, event: Any) -> None:
+        """If `array` came from another queue's pool, keep that queue from reusing it before `event`."""
+        if array.allocator is not None:
+            for owner in (*_streams.values(), *_defaults.values()):
+                if owner.pool is array.allocator:
+                    self.queue.flush()
+                    cl.enqueue_barrier(owner.queue, wait_for=[event])
+                    return
+
+
+def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple([itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+# Each entry holds its queue or context, so the address that is its key cannot be used again.
+_streams: BoundedCache[int, Stream] = BoundedCache(32)
+_devices: BoundedCache[tuple[int, int], Device] = BoundedCache(8)
+_defaults: dict[Any, Stream] = {}
+_creating = threading.RLock()
+
+
+def stream_for(queue: Any) -> Stream:
+    return _streams.get(queue.int_ptr) or _adopt(queue)
+
+
+def stream_of(name: str, array: Array) -> Stream:
+    if array.queue is None:
+        raise ArgumentValueError(f"{name} must have a queue, got a device array without: use .with_queue()")
+    return stream_for(array.queue)
+
+
+def default_stream() -> Stream:
+    device = default_device()
+    if device not in _defaults:
+        with _creating:
+            if device not in _defaults:
+                try:
+                    queue = cl.CommandQueue(cl.Context([device]))
+                except cl.Error as error:
+                    raise DeviceError(f"{device.name.strip()} could not be opened: {error}") from error
+                _defaults[device] = _adopt(queue)
+    return _defaults[device]
+
+
+def _adopt(queue: Any) -> Stream:
+    with _creating:
+        ours = {stream.queue.int_ptr: stream for stream in _defaults.values()}
+        stream = _streams.get(queue.int_ptr) or ours.get(queue.int_ptr) or Stream(queue, _device_of(queue))
+        return _streams.add(queue.int_ptr, stream)
+
+
+def _device_of(queue: Any) -> Device:
+    for stream in _defaults.values():
+        if stream.device.context == queue.context:
+            return stream.device
+    key = (queue.context.int_ptr, queue.device.int_ptr)
+    return _devices.get(key) or _devices.add(key, Device(queue.context, queue.device))

@@ -1,0 +1,54 @@
+// One row of a filter against one row of input, for the tuned depthwise kernels.
+//
+// KERNEL_ROWS, KERNEL_COLUMNS: the filter's size.
+// ROW_STEP, COLUMN_STEP: the inputs from one output of a tile to the next.
+// SKIP: the unused inputs at the start of a row, which keep its loads aligned.
+// PADDING: the padding mode.
+// HAS_WEIGHTS_ZERO: 8-bit weights have a zero point. It is packed as one more row of the filter.
+//
+// A `number` in a row or a filter is one float, or the bytes of four neighbouring columns.
+
+#define PER_NUMBER (QUANTIZED ? 4 : 1)
+#define SPAN (SKIP + (COLUMNS - 1) * COLUMN_STEP + KERNEL_COLUMNS)
+#define ROW_NUMBERS CEIL_DIV(SPAN, PER_NUMBER)
+#define TAP_NUMBERS CEIL_DIV(KERNEL_COLUMNS, PER_NUMBER)
+
+typedef struct {
+    Strides x, y;
+    Axis rows, columns;
+    Divisor blocks, multiplier;  // blocks of output channels, and output channels per input channel
+    uint count;                  // of tiles
+    uint padding;                // a word of what constant padding holds
+    Divisor planes, across, staged_columns;  // from here on, for the staged kernel only
+    int row_pitch, plane_pitch, unused;
+} Tiling;
+
+typedef struct {
+    int image, block;
+    Reach rows, columns;
+} Place;
+
+// CHANNELS_LAST: neighbouring tiles differ in their channels, not in their columns.
+INLINE Place place_of(uint index, Tiling tiling) {
+    Place place;
+    if (CHANNELS_LAST) place.block = take(&index, tiling.blocks);
+    place.columns = take_tile(&index, tiling.columns);
+    place.rows = take_tile(&index, tiling.rows);
+    if (!CHANNELS_LAST) place.block = take(&index, tiling.blocks);
+    place.image = index;
+    return place;
+}
+
+INLINE void add_taps(number *sums, const number *row, const number *taps) {
+    UNROLLED(tap, TAP_NUMBERS) UNROLLED(column, COLUMNS) {
+        const int first = SKIP + column * COLUMN_STEP + tap * PER_NUMBER;
+#if QUANTIZED
+        // Bytes past the row's end meet weights of zero.
+        uint bytes = row[first / 4], next = row[LEAST(first / 4 + 1, ROW_NUMBERS - 1)];
+        if (first % 4) bytes = permute_bytes(bytes, next, 0x3210 + 0x1111 * (first % 4));
+        sums[column] = dot_bytes(bytes, INPUT == INT8, taps[tap], sums[column]);
+#else
+        sums[column] = fma(row[first], taps[tap], sums[column]);
+#endif
+    }
+}
