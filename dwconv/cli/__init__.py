@@ -1,0 +1,28 @@
+"""The `dwconv` command. Each module here is a subcommand, with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import dwconv
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="dwconv", description=dwconv.__doc__)
+    parser.add_argument("--version", action="version", version=f"dwconv {dwconv.__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", required=True)
+    for module in pkgutil.iter_modules(__path__):
+        command = importlib.import_module(f"{__name__}.{module.name}")
+        subparser = commands.add_parser(module.name, help=command.__doc__, description=command.__doc__)
+        subparser.set_defaults(run=command.run)
+        command.add_arguments(subparser)
+    args = parser.parse_args(argv)
+    try:
+        return int(args.run(args))
+    except dwconv.DwconvError as error:
+        print("dwconv:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
