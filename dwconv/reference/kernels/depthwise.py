@@ -24,10 +24,10 @@ class Depthwise:
         absent = "".join(axis for axis in "NH" if axis not in spec.axes)
         order = [(absent + spec.axes).index(axis) for axis in "NHWC"]
         with np.errstate(all="ignore"):
-            result: NDArray[Any] = self._convolve(x[(None,) * len(absent)].transpose(order))
+            result = self._convolve(x[(None,) * len(absent)].transpose(order))
             result = result.transpose(np.argsort(order))[(0,) * len(absent)].astype(spec.output.dtype, "C")
         if out is None:
-            return result
+            return np.asarray(result)
         out[...] = result
         return out
 
