@@ -31,7 +31,11 @@ class Constants:
 
 
 class Runner(Protocol):
-    """A compiled spec with its weights bound. Any number of threads may call `run` at once."""
+    """A compiled spec with its weights bound. Any number of threads may call `run` at once.
+
+    It may also have `try_run(x, out)`, which takes any two objects. If they are arrays that it can
+    run on at once, it does and returns true. Otherwise it does nothing.
+    """
 
     @property
     def kernel(self) -> str:

@@ -1,10 +1,13 @@
 """How many threads the CPU backend may use."""
 
+import ctypes
 import os
 
 from dwconv.core.arguments import integer
 
 MAX_THREADS = 256
+LIMIT = ctypes.c_int64(0)
+"""The last answer of `get_num_threads`, where native code can read it. 0 asks for a new one."""
 
 _chosen: int | None = None
 
@@ -12,12 +15,13 @@ _chosen: int | None = None
 def set_num_threads(n: int) -> None:
     """Let the CPU backend use up to `n` threads, the caller's included. Results never depend on it."""
     global _chosen
-    _chosen = integer("n", n, 1, MAX_THREADS)
+    LIMIT.value = _chosen = integer("n", n, 1, MAX_THREADS)
 
 
 def get_num_threads() -> int:
     """What `set_num_threads` set, or else the number of CPUs that this process may run on."""
-    return _chosen or min(len(allowed_cpus()), MAX_THREADS)
+    LIMIT.value = count = _chosen or min(len(allowed_cpus()), MAX_THREADS)
+    return count
 
 
 def allowed_cpus() -> set[int]:

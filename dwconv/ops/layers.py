@@ -32,12 +32,17 @@ class _DepthwiseLayer:
         self._weights = _own("weights", weights)
         self._bias = None if bias is None else _own("bias", bias)
         self._plans: BoundedCache[tuple[Any, ...], Plan] = BoundedCache(64)
+        self._last_plan: Plan | None = None
         self._constants: BoundedCache[Hashable, Constants] = BoundedCache(8)
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        plan = self._last_plan
+        if out is not None and plan is not None and (result := plan._run_quickly(x, out)) is not None:
+            return result
         values, quant = split("x", x)
         key = (values.shape, values.dtype, quant, type(values), _forks)
         plan = self._plans.get(key) or self._plans.add(key, self._plan((values, quant), values))
+        self._last_plan = plan
         return plan._run(values, out)
 
     def prepare(self, info: TensorInfo | Tensor) -> Plan:

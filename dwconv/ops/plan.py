@@ -13,7 +13,7 @@ from dwconv.ops.backends import kernels, resolve
 class Plan:
     """A prepared operator. It runs any input that matches `input`, from any number of threads."""
 
-    __slots__ = ("_runner", "backend", "input", "output")
+    __slots__ = ("_runner", "_try_run", "backend", "input", "output")
 
     def __init__(
         self, spec: DepthwiseSpec, constants: Constants, backend: str, example: Array | None
@@ -22,6 +22,7 @@ class Plan:
         self.output: TensorInfo = spec.output
         self.backend: str = resolve(backend, example is not None and type(example) is not np.ndarray)
         self._runner: Runner = kernels(self.backend).BUILDERS[type(spec)](spec, constants, example)
+        self._try_run = getattr(self._runner, "try_run", None)
 
     @property
     def kernel(self) -> str:
@@ -29,6 +30,8 @@ class Plan:
         return self._runner.kernel
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        if out is not None and (result := self._run_quickly(x, out)) is not None:
+            return result
         values, quant = split("x", x)
         expected = self.input
         if values.dtype != expected.dtype:
@@ -39,6 +42,20 @@ class Plan:
         if type(values) is not np.ndarray:
             resolve(self.backend, on_device=True)
         return self._run(values, out)
+
+    def _run_quickly(self, x: Tensor, out: Tensor) -> Tensor | None:
+        """The result, if the runner can check and run these very arguments itself. It may always decline."""
+        attempt, quant = self._try_run, self.input.quant
+        if attempt is None:
+            return None
+        if quant is None:
+            return out if attempt(x, out) else None
+        if type(x) is not QTensor or (x._quant is not quant and x._quant != quant):
+            return None
+        quant = self.output.quant
+        if type(out) is not QTensor:
+            return join(out, quant) if attempt(x._values, out) else None
+        return out if (out._quant is quant or out._quant == quant) and attempt(x._values, out._values) else None
 
     def _run(self, values: Array, out: Tensor | None) -> Tensor:
         """Run on values that are known to match `input`."""

@@ -33,10 +33,10 @@ class Native(NamedTuple):
     owner: Any
     """Numba's object, which keeps the machine code alive."""
 
-    def callable(self, arrays: int) -> Callable[..., int]:
-        """For calls from Python, which release the GIL. The first `arrays` arguments go as objects."""
-        kinds = [ctypes.py_object] * arrays + [ctypes.c_int64] * (ARGUMENTS - arrays)
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(self.address)
+
+def c_function(name: str) -> int:
+    """The address of a function that this process has loaded, from Python's C interface or the C library."""
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
 
 
 def native(emit: Emitter, key: Hashable = None) -> Native:

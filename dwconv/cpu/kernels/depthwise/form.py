@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
 from dwconv.cpu.kernels.depthwise.lanes import MAX_WINDOW, Arrangement, Lanes, vector_lanes
-from dwconv.cpu.kernels.epilogue import EpilogueForm, epilogue_form
+from dwconv.cpu.kernels.epilogue.form import EpilogueForm, epilogue_form
 from dwconv.cpu.kernels.target import TARGET
 
+KNOBS = {"longest": 64, "group": 64, "L": 0, "T": 0, "swap": 0, "maxu": 112, "pf": 128}
 MAX_UNROLLED = 112
 """Multiply-adds in one step. Larger windows loop over their cross taps."""
 
@@ -27,6 +28,17 @@ class Slide(NamedTuple):
     """8-bit taps that share a lane and count as one. Above 1 only if the window has no cross extent."""
     multipass: bool
     """The window is too long for the registers, so its parts are summed in memory."""
+    unrolled: int = 0
+    """If not 0, a segment has at most this many outputs and no loop."""
+
+    @property
+    def loads(self) -> int:
+        """Positions that a step reads."""
+        return self.inputs * self.depth
+
+    @property
+    def step_bytes(self) -> int:
+        return 8 * (self.loads + 1)
 
     @property
     def ages(self) -> int:
@@ -70,6 +82,7 @@ class Cross(NamedTuple):
 class Form(NamedTuple):
     dtype: str
     """Of the input."""
+    weights_dtype: str
     lanes: Lanes
     slide: Slide
     cross: Cross
@@ -88,6 +101,11 @@ class Form(NamedTuple):
         return vector_lanes(self.sum_dtype.itemsize)
 
     @property
+    def factors(self) -> int:
+        """How many products a lane adds at once."""
+        return TARGET.dot_depth if self.quantized else 1
+
+    @property
     def constant_lanes(self) -> int:
         """How many lanes a packed weight has. One is broadcast where all lanes are of one channel."""
         return 1 if self.lanes.per_pixel == 1 else self.width
@@ -100,8 +118,14 @@ class Form(NamedTuple):
     @property
     def holds_weights(self) -> bool:
         """Whether the weights stay in registers along the slide."""
-        needed = self.weight_vectors + self.cross.bands * self.slide.ages
+        slide = self.slide
+        outputs = slide.unrolled or slide.ages
+        needed = len(self.cross.products()) * min(slide.taps, outputs * slide.inputs) + self.cross.bands * outputs
         return not self.cross.looped and needed <= TARGET.registers - 2
+
+    @property
+    def masks_rows(self) -> bool:
+        return self.lanes.pixels > 1 or not self.cross.looped
 
     @property
     def name(self) -> str:
@@ -130,7 +154,9 @@ def lattice(window: Window, depth: int = 1) -> tuple[int, int]:
     return (1, taps) if stride >= taps else (gap, stride)
 
 
-def choose_form(spec: DepthwiseSpec, arrangement: Arrangement) -> Form:
+def choose_form(spec: DepthwiseSpec, weights_dtype: np.dtype[np.generic], arrangement: Arrangement) -> tuple[Arrangement, Form]:
+    if KNOBS["swap"] and arrangement.lanes.pixels == 1:
+        arrangement = arrangement._replace(cross=arrangement.slide, slide=arrangement.cross)
     lanes, across, along = arrangement.lanes, arrangement.cross.window, arrangement.slide.window
     depth = TARGET.dot_depth if spec.weights_quant else 1
     slide_depth, cross_depth = (depth, 1) if across.kernel == 1 else (1, depth)
@@ -142,20 +168,24 @@ def choose_form(spec: DepthwiseSpec, arrangement: Arrangement) -> Form:
     if cross_depth == 1 or spec.padding_mode != "constant" or span >= MAX_WINDOW:
         pitch = 0
 
-    if paired:
+    slide = slide._replace(unrolled=KNOBS["L"])
+    if KNOBS["T"]:
+        bands = KNOBS["T"]
+    elif paired:
         bands = 2
     else:
         bands = 4 if lanes.pixels > 1 and along.kernel == 1 else 1
     groups = -(-across.kernel // cross_depth)
-    if bands * groups * slide.taps > MAX_UNROLLED:
+    if bands * groups * slide.taps > KNOBS["maxu"]:
         cross = Cross(cross_depth, bands, cross_depth, cross_depth, True, pitch)
     else:
         cross = Cross(across.kernel, bands, groups * cross_depth, cross_depth, False, pitch)
         if paired and (stride := lattice(across)[1]) < across.kernel:
             shared = cross._replace(spacing=stride)
             cross = min(cross, shared, key=lambda option: _step_cost(option, slide))
-    epilogue = epilogue_form(spec.epilogue, spec.requantization)
-    return TWEAK(Form(spec.input.dtype.name, lanes, slide, cross, epilogue))
+    per_channel = spec.weights_quant is not None and spec.weights_quant.axis is not None
+    epilogue = epilogue_form(spec.epilogue, spec.requantization, per_channel)
+    return arrangement, TWEAK(Form(spec.input.dtype.name, weights_dtype.name, lanes, slide, cross, epilogue))
 
 
 def TWEAK(form):

@@ -1,20 +1,19 @@
 """Writes the kernel's outer loops, over a range of a job's tasks."""
 
 from dwconv.cpu.kernels.depthwise.form import Form
-from dwconv.cpu.kernels.depthwise.schedule import Job
-from dwconv.cpu.kernels.depthwise.slide import Kernel, Line, LineCode
+from dwconv.cpu.kernels.depthwise.tables import Segment
+from dwconv.cpu.kernels.depthwise.slide import write_segment
+from dwconv.cpu.kernels.depthwise.step import Call, Channels, Stepper, Tile
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.memory import array_data, load, load_record
+from dwconv.cpu.kernels.vector.memory import load, load_record
 from dwconv.cpu.kernels.vector.values import Value, at_most
 
 
 def write_kernel(
-    code: Code, form: Form, job_array: Value, packed_array: Value, x_array: Value, y_array: Value,
-    first_task: Value, end_task: Value,
-) -> None:  # fmt: skip
-    tables, packed, x, y = map(array_data, (job_array, packed_array, x_array, y_array))
-    job = load_record(tables, Job)
-    kernel = Kernel(code, form, job, packed, x)
+    code: Code, form: Form, tables: Value, packed: Value, x: Value, y: Value, first_task: Value, end_task: Value
+) -> None:
+    call = Call(code, form, tables, packed, x)
+    job = call.job
     task = code.variable(first_task)
     with code.repeat(lambda: task.value < end_task):
         rest, digits = task.value, []
@@ -28,18 +27,14 @@ def write_kernel(
         origin_at = tables + job.origin_table + origin * 16
         x_origin = x + rest * job.x_image_stride + load(origin_at)
         y_origin = y + rest * job.y_image_stride + load(origin_at + 8)
-        segment_at = tables + job.segment_table + segment * 8
-        first_step, end_step = (tables + job.step_table + load(at) for at in (segment_at, segment_at + 8))
+        steps = load_record(tables + job.segment_table + segment * (8 * len(Segment._fields)), Segment)
         first_block = group * job.group_blocks
         end_block = at_most(first_block + job.group_blocks, job.blocks)
-        with code.loop(first_tile, end_tile) as tile, code.loop(first_block, end_block) as block:
-            block_at = tables + job.block_table + block * 16
-            line = Line(
-                x=x_origin + load(block_at),
-                y=y_origin + load(block_at + 8),
-                block=packed + kernel.head.first_block + block * kernel.head.block_bytes,
-                tile=tables + job.tile_table + tile * job.tile_bytes,
-                first_step=first_step,
-                end_step=end_step,
-            )
-            LineCode(kernel, line).write()
+        with code.loop(first_tile, end_tile) as index:
+            tile = Tile(form, tables + job.tile_table + index * job.tile_bytes, x_origin, y_origin)
+            constants = code.variable(packed + call.head.first_block + first_block * call.head.block_bytes)
+            blocks = tables + job.block_table
+            with code.loop(blocks + first_block * 16, blocks + end_block * 16, 16) as block:
+                channels = Channels(load(block), load(block + 8), constants.value)
+                write_segment(call, Stepper(call, tile, channels), steps)
+                constants.value += call.head.block_bytes

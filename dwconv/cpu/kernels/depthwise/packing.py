@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
 from dwconv.core.epilogue import Epilogue, requantization
-from dwconv.core.quantization import INTEGER_RANGES, Quantization
+from dwconv.core.quantization import Quantization
 from dwconv.cpu.kernels.buffers import CACHE_LINE, aligned_empty
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.weight_order import WeightOrder
-from dwconv.cpu.kernels.epilogue import SETTINGS_BYTES, IntegerEpilogue, float_settings
+from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES, IntegerData, float_settings
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
 from dwconv.cpu.kernels.vector.values import I16, I32, I64, U8
@@ -93,7 +93,7 @@ class Packer:
 class _FloatPacker(Packer):
     def __init__(self, order: WeightOrder, epilogue: Epilogue) -> None:
         super().__init__(order, before_weights=1, halves=1, padding=0)
-        self._settings = float_settings(epilogue)
+        self._settings = float_settings(epilogue.activation)
         self._rows = np.append(order.taps + 1, self._taps)
         self._zeros = np.zeros((1, order.channels * order.multiplier), order.form.sum_dtype)
 
@@ -118,27 +118,25 @@ class _IntegerPacker(Packer):
         epilogue: Epilogue,
         x: Quantization,
         weights: Quantization,
-        dtype: np.dtype[Any],
     ) -> None:
         form, channels = order.form, order.channels * order.multiplier
         self._weights_zero = np.broadcast_to(weights.zero_point, channels).astype(I16)
         flip, self._x_zero = np.zeros(channels, I64), np.full(channels, x.zero_point)
         self._signs, self._split = None, False
         if TARGET.dot_depth == 4:
-            lowest = INTEGER_RANGES[dtype][0]
-            self._split = bool((self._weights_zero != lowest + 128).any())
+            lowest = np.iinfo(form.weights_dtype).min
+            self._split = lowest == 0 or bool(self._weights_zero.any())
             negated = self._weights_zero == lowest
             self._signs = np.where(negated, -1, 1).astype(I16) if negated.any() else None
             flip = np.where(negated, 0xFF, 0) ^ (0x80 if form.dtype == "int8" else 0)
             self._x_zero = self._x_zero & 0xFF ^ flip
         numbers = epilogue.quant and requantization(epilogue, x, weights, channels)
-        self._epilogue = IntegerEpilogue(numbers, channels, largest_sum=order.taps * 255 * 255)
+        self._epilogue = IntegerData(form.epilogue, numbers, channels, largest_sum=order.taps * 255 * 255)
 
         self._block = block = block_of(form)
         before_weights = block.skipped + (order.rounds + 1) * form.cross.looped
         super().__init__(order, before_weights, halves=1 + self._split, padding=x.zero_point & 0xFF)
         self._known = np.zeros((before_weights, channels), I32)
-        self._known[: block.start] = self._epilogue.words
         self._known[block.flip] = (flip * 0x01010101).astype(I32)
 
     def _vectors(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
@@ -151,8 +149,7 @@ class _IntegerPacker(Packer):
 
         vectors = np.empty((self._shape[1], len(bias)), I32)
         vectors[:known] = self._known
-        vectors[0] = bias
-        settings, start = self._epilogue.settle(bias.astype(I64))
+        start = self._epilogue.fill(vectors[: block.start], bias)
         vectors[block.start] = start - self._x_zero * np.add.reduce(centred, dtype=I32)
         if order.form.cross.looped:
             starts = np.arange(order.rounds) * order.form.cross.taps
@@ -166,7 +163,7 @@ class _IntegerPacker(Packer):
             np.subtract(factors, halves[1], out=halves[0], casting="unsafe")
         else:
             halves[0] = factors
-        return settings, vectors
+        return self._epilogue.settings, vectors
 
 
 @lru_cache(maxsize=256)
@@ -175,8 +172,7 @@ def packer(
     epilogue: Epilogue,
     x: Quantization | None,
     weights: Quantization | None,
-    weights_dtype: np.dtype[Any],
 ) -> Packer:
     if x is None or weights is None:
         return _FloatPacker(order, epilogue)
-    return _IntegerPacker(order, epilogue, x, weights, weights_dtype)
+    return _IntegerPacker(order, epilogue, x, weights)

@@ -1,5 +1,6 @@
 """The order of the work for one shape and one pair of strides, as the arrays that the kernel reads."""
 
+import math
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -7,15 +8,19 @@ import numpy as np
 
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
-from dwconv.cpu.kernels.depthwise.form import Form
+from dwconv.core.threads import MAX_THREADS
+from dwconv.cpu.kernels.depthwise.form import KNOBS, Form, lattice
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
 from dwconv.cpu.kernels.depthwise.tables import Stretch, Table, interior, step_tables, tile_table
+from dwconv.cpu.kernels.launch import Layout
 
 MAX_SEGMENT_STEPS = 512
 """Bounds the partial sums that a multipass kernel keeps on its stack."""
+_CYCLES_PER_THREAD = 4000
+"""With less to do, a thread costs more than it saves."""
 _PIECE = 4096
 """Outputs of a long axis that one table describes. It is reused along the interior."""
-KNOBS = {"longest": 64, "group": 16}
+
 
 
 class Job(NamedTuple):
@@ -40,9 +45,13 @@ class Job(NamedTuple):
     """(x offset, y offset) of each vector of channels."""
     segments: Any
     segment_table: Any
-    """Where in the step table each segment starts, and the last ends."""
     step_table: Any
     pass_bytes: Any
+    ahead: Any
+    tap_pitch: Any
+    step_pitch: Any
+    output_pitch: Any
+    """What unrolled forms have in place of a step table."""
     tiles: Any
     tile_table: Any
     tile_bytes: Any
@@ -52,17 +61,13 @@ def schedule(
     spec: DepthwiseSpec,
     arrangement: Arrangement,
     form: Form,
-    x_strides: tuple[int, ...],
-    y_strides: tuple[int, ...],
+    x: Layout,
+    y: Layout,
 ) -> list[Table]:
     """One job, or a few where an axis is long."""
-    xs, ys = spec.in_nhwc_order(x_strides, 0), spec.in_nhwc_order(y_strides, 0)
+    xs, ys = spec.in_nhwc_order(x.strides, 0), spec.in_nhwc_order(y.strides, 0)
     itemsize = spec.input.dtype.itemsize
-    reaches = [(size - 1) * stride for size, stride in zip(spec.input.shape, x_strides, strict=True)]
-    x_start, x_end = (
-        sum(min(reach, 0) for reach in reaches),
-        sum(max(reach, 0) for reach in reaches) + itemsize,
-    )
+    x_start, x_end = x.bounds()
     first_channels = form.lanes.blocks(spec.channels, spec.multiplier)
     blocks = np.stack([first_channels // spec.multiplier * xs[3], first_channels * ys[3]], axis=1)
     groups = -(-len(blocks) // KNOBS["group"]) if arrangement.order[-1] == "C" else len(blocks)
@@ -86,11 +91,12 @@ def schedule(
         steps, segments = step_tables(
             form, slide, min(KNOBS["longest"], MAX_SEGMENT_STEPS // form.slide.ages)
         )
+        gap = lattice(slide.window, form.slide.depth)[0]
         tiles = tile_table(form, cross, itemsize)
-        tables = [origins, blocks, segments * steps.shape[2] * 8, steps, tiles]
+        tables = [origins, blocks, segments, steps, tiles]
         at = 8 * np.cumsum([len(Job._fields), *(table.size for table in tables)])
         head = Job(
-            tasks=spec.batch * len(origins) * groups * (len(segments) - 1) * len(tiles),
+            tasks=spec.batch * len(origins) * groups * len(segments) * len(tiles),
             x_image_stride=xs[0],
             y_image_stride=ys[0],
             x_start=x_start,
@@ -101,16 +107,27 @@ def schedule(
             group_blocks=group_blocks,
             blocks=len(blocks),
             block_table=at[1],
-            segments=len(segments) - 1,
+            segments=len(segments),
             segment_table=at[2],
             step_table=at[3],
             pass_bytes=8 * steps[0].size,
+            ahead=form.cross.bands * cross.window.stride * cross.x_stride * lattice(cross.window)[0],
+            tap_pitch=slide.window.dilation * slide.x_stride,
+            step_pitch=gap * slide.window.stride * slide.x_stride,
+            output_pitch=gap * slide.y_stride,
             tiles=len(tiles),
             tile_table=at[4],
             tile_bytes=8 * tiles.shape[1],
         )
         jobs.append(np.concatenate([head, *(table.ravel() for table in tables)], dtype=np.int64))
     return jobs
+
+
+def useful_threads(spec: DepthwiseSpec, form: Form) -> int:
+    """How many threads the layer has work for, from a rough count of its cycles."""
+    vectors = math.prod(spec.output.shape) / form.lanes.used
+    products = spec.rows.kernel * spec.columns.kernel / max(form.cross.depth, form.slide.depth)
+    return max(1, min(int(vectors * (3 + products / 2) / _CYCLES_PER_THREAD), MAX_THREADS))
 
 
 def _pieces(window: Window) -> list[tuple[int, int, int]]:

@@ -1,7 +1,7 @@
 """Where each step of the slide, and each row of a tile of bands, reads and writes. Offsets are in bytes."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +33,18 @@ class Stretch(NamedTuple):
         sources = self.window.sources(positions, self.mode)
         return np.where(sources < 0, ABSENT, sources * self.x_stride)
 
-    def writes(self, outputs: Table, wanted: NDArray[np.bool_]) -> Table:
-        return np.where(wanted, outputs * self.y_stride, ABSENT)
+
+class Segment(NamedTuple):
+    """A row of the segment table. Forms with a loop use the first two, and unrolled forms the rest."""
+
+    first_step: Any
+    end_step: Any
+    """Offsets in the step table."""
+    x_offset: Any
+    y_offset: Any
+    """Of the first load and the first output, whether or not they are present."""
+    present: Any
+    """A bit for each output, and then for each load."""
 
 
 def interior(window: Window) -> tuple[int, int]:
@@ -44,7 +54,7 @@ def interior(window: Window) -> tuple[int, int]:
 
 
 def step_tables(form: Form, stretch: Stretch, longest: int) -> tuple[Table, Table]:
-    """(pass, step, entry), with the reads of a step and then its write; and the steps that start segments.
+    """(pass, step, entry), with the reads of a step and then its write; and the segment table.
 
     Outputs that share inputs form runs of at most `longest`. A run opens with steps that write nothing.
     """
@@ -52,28 +62,38 @@ def step_tables(form: Form, stretch: Stretch, longest: int) -> tuple[Table, Tabl
     gap, stride = lattice(window, slide.depth)
     classes = np.arange(stretch.start, min(stretch.start + gap, stretch.stop))
     sizes = -((classes - stretch.stop) // gap)
-    parts = -(-int(sizes[0]) // longest)
-    cuts = sizes * np.arange(parts + 1)[:, None] // parts
-    firsts, counts = (classes + cuts[:-1] * gap).ravel(), np.diff(cuts, axis=0).ravel()
-    firsts, lengths = firsts[counts > 0], counts[counts > 0] + slide.ages - 1
+    parts = -(-int(sizes[0]) // (slide.unrolled or longest))
+    ordinals = np.arange(parts + 1)[:, None]
+    cuts = np.minimum(ordinals * slide.unrolled, sizes) if slide.unrolled else ordinals * sizes // parts
+    firsts, counts = (classes + cuts[:-1] * gap).T.ravel(), np.diff(cuts, axis=0).T.ravel()
+    firsts, counts = firsts[counts > 0], counts[counts > 0]
+    lengths = np.maximum(counts, slide.unrolled) + slide.ages - 1
     ends = np.cumsum(lengths)
     step = np.arange(ends[-1]) - np.repeat(ends - lengths, lengths)
     opened = np.repeat(firsts, lengths) + step * gap
 
     # A short pass starts one slot early, so its first tap is counted back from its last.
     first_taps = passes(form, window)[:, -1] - (slide.taps - 1) * (stride if slide.multipass else 1)
-    taps = first_taps[:, None, None] * slide.depth + np.arange(slide.inputs * slide.depth)
-    reads = stretch.reads(stretch.position(opened[:, None], taps))
-    writes = stretch.writes(opened - (slide.ages - 1) * gap, step >= slide.ages - 1)
+    taps = first_taps[:, None, None] * slide.depth + np.arange(slide.loads)
+    completed = step - (slide.ages - 1)
+    needed = completed < np.repeat(counts, lengths)
+    reads = np.where(needed[:, None], stretch.reads(stretch.position(opened[:, None], taps)), ABSENT)
+    writes = np.where(needed & (completed >= 0), (opened - (slide.ages - 1) * gap) * stretch.y_stride, ABSENT)
     table = np.concatenate([reads, np.broadcast_to(writes[:, None], (*reads.shape[:2], 1))], axis=2)
-    runs_per_segment = max(1, longest // int(counts.max()))
-    return table, np.append((ends - lengths)[::runs_per_segment], ends[-1])
+    if not slide.unrolled:
+        edges = np.append((ends - lengths)[:: longest // int(counts.max())], ends[-1]) * slide.step_bytes
+        return table, np.stack(np.broadcast_arrays(*Segment(edges[:-1], edges[1:], 0, 0, 0)), axis=1)
+    loads = (reads != ABSENT).reshape(len(firsts), -1)
+    present = (1 << counts) - 1 | loads @ (1 << slide.unrolled + np.arange(loads.shape[1]))
+    x_offsets = stretch.position(firsts, taps[0, 0, 0]) * stretch.x_stride
+    segments = Segment(0, 0, x_offsets, firsts * stretch.y_stride, present)
+    return table[:, :0], np.stack(np.broadcast_arrays(*segments), axis=1)
 
 
 def tile_table(form: Form, stretch: Stretch, itemsize: int) -> Table:
     """(tile, entry): the range of rounds that read any input, each band's write, then each round's rows.
 
-    Where a vector holds several pixels, every write and row is followed by its mask.
+    Every write is followed by its mask, and so is every row if the form masks rows.
     """
     cross, window = form.cross, stretch.window
     outputs, counts = _pixel_bands(form, stretch) if form.lanes.pixels > 1 else _single_bands(form, stretch)
@@ -81,18 +101,19 @@ def tile_table(form: Form, stretch: Stretch, itemsize: int) -> Table:
     taps = np.arange(rounds(form, window))[:, None] * cross.taps + tap
     positions = stretch.position(outputs[:, None, band], taps)
     lowest = int(form.element_offsets().min()) * itemsize
-    writes = stretch.writes(outputs, counts > 0)
+    writes = np.where(counts > 0, outputs, outputs[:, :1]) * stretch.y_stride
+    writes = np.stack([writes, (1 << counts * form.lanes.per_pixel) - 1], axis=-1)
     if form.lanes.pixels == 1:
-        reads = stretch.reads(positions)
-        live = reads != ABSENT
-        reads = reads + lowest
+        positions = window.sources(positions, stretch.mode)
+        masks = np.where(positions < 0, 0, -1)
     else:
-        if stretch.mode != "constant":
-            positions = window.sources(positions, stretch.mode)
+        positions = positions if stretch.mode == "constant" else window.sources(positions, stretch.mode)
         masks = _load_masks(form, stretch, positions)
-        live = masks != 0
-        reads = np.stack([np.where(live, positions * stretch.x_stride + lowest, 0), masks], axis=-1)
-        writes = np.stack([writes, (1 << counts * form.lanes.per_pixel) - 1], axis=-1)
+    live = masks != 0
+    if form.masks_rows:
+        reads = np.stack([np.where(live, positions, 0) * stretch.x_stride + lowest, masks], axis=-1)
+    else:
+        reads = np.where(live, positions * stretch.x_stride + lowest, ABSENT)
     live_rounds = (live & (counts[:, None, band] > 0)).any(axis=2)
     first, last = live_rounds.argmax(axis=1), len(taps) - live_rounds[:, ::-1].argmax(axis=1)
     return np.concatenate([part.reshape(len(outputs), -1) for part in (first, last, writes, reads)], axis=1)

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.cpu.kernels.depthwise.form import Form, passes, rounds
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
-from dwconv.cpu.kernels.target import TARGET
 
 
 class WeightOrder(NamedTuple):
@@ -34,7 +33,7 @@ class WeightOrder(NamedTuple):
         """
         cross, slide = self.form.cross, self.form.slide
         along, across = self.window[self.slide_axis], self.window[1 - self.slide_axis]
-        factors = np.arange(TARGET.dot_depth if self.form.quantized else 1)
+        factors = np.arange(self.form.factors)
         in_round = (np.array(list(cross.products()))[:, None] + factors * (cross.depth > 1))[:, None]
         cross_tap = np.arange(self.rounds)[:, None, None, None] * cross.taps + in_round
         slide_tap = np.array(self.passes)[:, None, None, :, None] * slide.depth + factors * (cross.depth == 1)

@@ -1,14 +1,15 @@
-"""Operations that some processors have an instruction for. Each has a portable form with the same result."""
+"""Operations that some processors have an instruction for. Others get a portable form with the same result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
     F16, F32, I16, I32, U8, U16, U32, U64,
-    Value, clamp, concatenate, constant, elementwise, intrinsic, multiply_add, where,
+    Value, clamp, concatenate, constant, elementwise, intrinsic, multiply_add, opaque, DType, where,
 )  # fmt: skip
 
 FACTOR_DTYPE = np.dtype(f"i{4 // TARGET.dot_depth}")
@@ -56,33 +57,57 @@ def round_to_even(value: Value) -> Value:
     return intrinsic("x86.avx512.mask.cvtps2dq.512", I32, lanes, value, unused, every_lane, current_mode)
 
 
-def narrow_to_bytes(vectors: Sequence[Value], low: Value, high: Value, offset: Value) -> list[Value]:
-    """The low byte of clamp(vector, low, high) + offset, for int32 vectors and bounds that fit int16."""
-    lanes = len(vectors[0])
+def multiply_add_toward_zero(a: Value, b: Value, c: Value) -> Value:
+    """a * b + c in float32, rounded once, toward zero. Only for targets with directed rounding."""
+    return intrinsic("x86.avx512.vfmadd.ps.512", F32, 16, a, b, c, constant(a.builder, 11, I32))
+
+
+def narrow_to_bytes(vectors: Sequence[Value], dtype: DType, offset: Value, low: Value, high: Value) -> list[Value]:
+    """clamp(vector + offset, low, high) as uint8 or int8, for int32 vectors. `offset` is small."""
     if not TARGET.x86:
-        return [(clamp(vector, low, high) + offset).astype(U8) for vector in vectors]
-    name = {4: "sse2.packssdw.128", 8: "avx2.packssdw", 16: "avx512.packssdw.512"}[lanes]
-    # Packing two vectors first halves the work. It interleaves them four lanes at a time.
-    order = [2 * (lane // 4 * 8 + side * 4 + lane % 4) for side in (0, 1) for lane in range(lanes)]
+        return [(clamp(vector, low - offset, high - offset) + offset).astype(dtype) for vector in vectors]
+    lanes = len(vectors[0])
+    name = {4: "x86.sse2.{}.128", 8: "x86.avx2.{}", 16: "x86.avx512.{}.512"}[lanes].format
     narrowed = []
-    for first in range(0, len(vectors), 2):
-        pair = vectors[first : first + 2]
-        words = intrinsic("x86." + name, I16, 2 * lanes, pair[0], pair[-1])
-        both = (clamp(words, low.astype(I16), high.astype(I16)) + offset.astype(I16)).view(U8).shuffle(order)
-        narrowed += [both.shuffle(range(side * lanes, (side + 1) * lanes)) for side in range(len(pair))]
+    # Packing comes first, so that the rest is done once for four vectors. It interleaves them by fours.
+    for first in range(0, len(vectors), 4):
+        group = vectors[first : first + 4]
+        pairs = [group[index : index + 2] for index in range(0, len(group), 2)]
+        words = [intrinsic(name("packssdw"), I16, 2 * lanes, pair[0], pair[-1]) for pair in pairs]
+        words = [elementwise("sadd.sat", pair, offset.astype(I16)) for pair in words]
+        packed = intrinsic(name("packuswb" if dtype == U8 else "packsswb"), dtype, 4 * lanes, words[0], words[-1])
+        fours = clamp(packed, low.astype(dtype), high.astype(dtype)).view(I32)
+        order = [lane % (lanes // 4) * 4 + lane // (lanes // 4) for lane in range(lanes)]
+        ordered = opaque(fours.shuffle(order)).view(dtype)
+        narrowed += [ordered.shuffle(range(index * lanes, (index + 1) * lanes)) for index in range(len(group))]
     return narrowed
 
 
+def picker(code: Code, lanes: list[int], count: int, size: int, dtype: DType) -> Callable[[list[Value]], Value]:
+    """What takes these lanes from `count` vectors of `size`, laid end to end. Make it outside of loops."""
+    if not (TARGET.byte_permutes and dtype.itemsize == 1 and count > 1 and count * size <= 128):
+        return lambda vectors: concatenate(vectors).shuffle(lanes)
+    # Left to itself, LLVM joins more vectors than it must, and loads the index again at every use.
+    half = -(-count // 2)
+    index = opaque(code.constant([lane + (64 - half * size) * (lane >= half * size) for lane in lanes], dtype, 64))
+
+    def pick(vectors: list[Value]) -> Value:
+        first, second = (concatenate(part).resize(64) for part in (vectors[:half], vectors[half:]))
+        return intrinsic("x86.avx512.vpermi2var.qi.512", dtype, 64, first, index, second)
+
+    return pick
+
+
 def look_up(table: Value, index: Value) -> Value:
-    """table[index] for each uint8 lane, where `table` is the address of 256 bytes."""
+    """table[index] for each byte, where `table` is the address of 256 bytes."""
     if TARGET.byte_permutes:
-        wide = index.resize(64)
+        wide = index.view(U8).resize(64)
         lower, upper = (
             intrinsic("x86.avx512.vpermi2var.qi.512", U8, 64, load(at, U8, 64), wide, load(at + 64, U8, 64))
             for at in (table, table + 128)
         )
         return where(wide < 128, lower, upper).resize(len(index))
-    return concatenate([load(table + index[lane].astype(table.dtype), U8, 1) for lane in range(len(index))])
+    return concatenate([load(table + index.view(U8)[lane].astype(table.dtype), U8, 1) for lane in range(len(index))])
 
 
 def widen_float16(bits: Value) -> Value:

@@ -32,14 +32,6 @@ def load_record(address: Value, record: type[Record]) -> Record:
     return make(*(load(address + 8 * index) for index in range(len(record._fields))))  # type: ignore[attr-defined]
 
 
-def array_data(array: Value) -> Value:
-    """The address of a NumPy array's first element, read from the object as C's PyArray_DATA does.
-
-    Asking for it in Python would take longer than a small kernel runs.
-    """
-    return load(array + object.__basicsize__)
-
-
 def prefetch(address: Value, *, write: bool = False, level: int = 2) -> None:
     """A hint to bring a line into the cache of this level. Any address is harmless."""
     options = (constant(address.builder, option, I32) for option in (write, 4 - level, 1))

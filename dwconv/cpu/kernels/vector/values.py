@@ -9,6 +9,8 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
+from dwconv.cpu.kernels.target import TARGET
+
 DType = np.dtype[Any]
 BOOL, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64 = map(
     np.dtype, ("?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
@@ -205,6 +207,20 @@ def concatenate(vectors: Sequence[Value]) -> Value:
         pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
         vectors = [a.shuffle(range(2 * lanes), b[0]) if b else a.resize(2 * lanes) for a, *b in pairs]
     return vectors[0]
+
+
+def opaque(value: Value, after: Value | None = None) -> Value:
+    """The same value, with its origin hidden from LLVM, and known no earlier than the integer `after`.
+
+    It keeps arithmetic as written. LLVM would hoist cheap steps out of a loop only to spill them, or
+    take apart an expression that is one instruction.
+    """
+    if not TARGET.x86:
+        return value
+    inputs = [value.llvm] if after is None else [value.llvm, after.llvm]
+    signature = ir.FunctionType(value.llvm.type, [item.type for item in inputs])
+    constraints = ("=v,0" if value.lanes else "=r,0") + ",r" * len(inputs[1:])
+    return value.new(value.builder.asm(signature, "", constraints, inputs, side_effect=False))
 
 
 def intrinsic(name: str, dtype: DType | None, lanes: int | None, *arguments: Value) -> Value:

@@ -1,0 +1,180 @@
+"""Writes one step of the slide: its loads, its multiply-adds and its stores."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from dwconv.cpu.kernels.depthwise.fetch import Column, Fetcher, Row
+from dwconv.cpu.kernels.depthwise.form import KNOBS, Form
+from dwconv.cpu.kernels.depthwise.packing import Head, block_of
+from dwconv.cpu.kernels.depthwise.schedule import Job
+from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
+from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES
+from dwconv.cpu.kernels.vector.code import Code, Variable
+from dwconv.cpu.kernels.vector.instructions import dot
+from dwconv.cpu.kernels.vector.memory import PartialAccess, load, load_record, prefetch, store_first
+from dwconv.cpu.kernels.vector.values import Value
+
+OpenSums = dict[int, list[Variable]]
+"""By age, the sum of each band."""
+
+
+class Call:
+    """What stays the same through a call of the kernel."""
+
+    def __init__(self, code: Code, form: Form, tables: Value, packed: Value, x: Value) -> None:
+        self.code, self.form, self.tables, self.packed = code, form, tables, packed
+        self.job = job = load_record(tables, Job)
+        self.head = load_record(packed + SETTINGS_BYTES, Head)
+        self.settings = Settings(form.epilogue, packed)
+        self.partial = PartialAccess(code, x + job.x_start, x + job.x_end) if form.lanes.pixels > 1 else None
+        self.fetcher = Fetcher(code, form, self.partial, self.head.padding)
+
+
+class Tile:
+    """A row of the tile table, read."""
+
+    def __init__(self, form: Form, address: Value, x: Value, y: Value) -> None:
+        self._form, self._x = form, x
+        self.first_round, self.end_round = load(address), load(address + 8)
+        self.outputs = _read_rows(address + 16, y, form.cross.bands, masked=True)
+        self._row_table = address + 16 + 16 * form.cross.bands
+        self.rows = self.rows_of_round(0)
+
+    def rows_of_round(self, index: Value | int) -> list[Row]:
+        count, masked = self._form.cross.rows, self._form.masks_rows
+        return _read_rows(self._row_table + index * (count * (8 << masked)), self._x, count, masked)
+
+
+def _read_rows(table: Value, base: Value, count: int, masked: bool) -> list[Row]:
+    entries = [table + row * (8 << masked) for row in range(count)]
+    return [Row(base + load(entry), load(entry + 8) if masked else None) for entry in entries]
+
+
+class Channels(NamedTuple):
+    """One block."""
+
+    x_offset: Value
+    y_offset: Value
+    constants: Value
+
+
+class Stepper:
+    """The steps of one tile, for one block of channels."""
+
+    def __init__(self, call: Call, tile: Tile, channels: Channels) -> None:
+        self._call, self._tile, self.channels = call, tile, channels
+        self._code, self._form = call.code, call.form
+        form, block = call.form, block_of(call.form)
+        self._constant_bytes = form.constant_lanes * form.sum_dtype.itemsize
+        self.finisher = Finisher(call.settings, self._word)
+        self._flip = self._word(block.flip) if form.quantized else None
+        self.start = self._word(block.start)
+        if form.quantized and form.cross.looped:
+            rounds = (tile.first_round, tile.end_round, call.head.rounds)
+            before, through, every = (self._word(index + block.skipped) for index in rounds)
+            self.start += before + every - through
+        self.begin_pass(0)
+
+    def begin_pass(self, index: Value | int) -> None:
+        form, head = self._form, self._call.head
+        round_bytes = form.weight_vectors * self._constant_bytes
+        # Offsets that are known now take no register.
+        known = not (form.cross.looped or form.slide.multipass)
+        self._second_half = round_bytes if known else head.second_half
+        first = block_of(form).skipped - (0 if form.quantized else 1)
+        self._weights = self.channels.constants + (first * self._constant_bytes if known else head.weights)
+        self._weights += head.rounds * index * round_bytes
+        self._held: dict[int, Value] = {}
+
+    def hold_weights(self, ages: range) -> None:
+        """Load the weights of these ages now, if the form keeps weights in registers."""
+        slide = self._form.slide
+        for index in range(self._form.weight_vectors * self._form.holds_weights):
+            if index % slide.taps // slide.inputs in ages and index not in self._held:
+                self._held[index] = self._vector(self._weights, index)
+
+    def add(self, column: Callable[[int], Column], sums: OpenSums) -> None:
+        """Add a step's inputs to the open sums. `column(i)` is where the i-th is, for this block."""
+        code, form, tile, slide = self._code, self._form, self._tile, self._form.slide
+        for position in range(slide.inputs):
+            taps = [tap for tap in range(position, slide.taps, slide.inputs) if tap // slide.inputs in sums]
+            if not taps:
+                continue
+            columns = [column(position * slide.depth + part) for part in range(slide.depth)]
+            # 8-bit padding cannot be skipped: it holds the zero point, whose products the start expects.
+            with code.when(form.quantized or columns[0].present, likely=True):
+                if not form.cross.looped:
+                    self._prefetch(columns[-1])
+                    self._multiply(sums, taps, self._inputs(tile.rows, columns), self._weights)
+                    continue
+                with code.loop(tile.first_round, tile.end_round) as index:
+                    weights = self._weights + index * (form.weight_vectors * self._constant_bytes)
+                    self._multiply(sums, taps, self._inputs(tile.rows_of_round(index), columns), weights)
+
+    def _prefetch(self, column: Column) -> None:
+        cross = self._form.cross
+        if KNOBS["pf"] == 0: return
+        ahead = column.offset + (KNOBS["pf"] if KNOBS["pf"] > 0 else self._call.job.ahead)
+        for row in range(max(0, cross.rows - cross.bands * cross.spacing) * KNOBS.get("new", 0), cross.rows):
+            if cross.owner(row):
+                prefetch(self._tile.rows[row].address + ahead, level=KNOBS.get("lv", 1))
+
+    def prefetch_outputs(self, column: Value) -> None:
+        for row in self._tile.outputs:
+            prefetch(row.address + column + KNOBS["pfy"], level=1)
+
+    def _inputs(self, rows: list[Row], columns: list[Column]) -> Callable[[int], Value]:
+        """Gives the vector that starts at a row. Floats are loaded at their first use, to spare registers."""
+        cross, fetcher, flip = self._form.cross, self._call.fetcher, self._flip
+
+        @cache
+        def fetch(first: int) -> Value:
+            return fetcher.fetch(rows, first, columns, flip)
+
+        if flip is None or len(columns) > 1 or rows[0].mask is None:
+            return fetch
+        firsts = range(0, cross.rows, cross.depth)
+        vectors = self._code.choose(
+            ~columns[0].present, lambda: [fetcher.padding(flip)] * len(firsts), lambda: [fetch(row) for row in firsts]
+        )
+        return lambda first: vectors[first // cross.depth]
+
+    def _multiply(self, sums: OpenSums, taps: list[int], inputs: Callable[[int], Value], weights: Value) -> None:
+        form, cross, slide = self._form, self._form.cross, self._form.slide
+
+        def multiply_by(weight_at: Callable[[int], Value]) -> None:
+            for product, users in enumerate(cross.products().values()):
+                values = [inputs(row) for _, row in users]
+                for tap in taps:
+                    weight = weight_at(product * slide.taps + tap)
+                    for (band, _), value in zip(users, values, strict=True):
+                        total = sums[tap // slide.inputs][band]
+                        total.value = dot(total.value, value, weight)
+
+        multiply_by(lambda index: self._held[index] if self._held else self._vector(weights, index))
+        if form.factors == 4:
+            # Unsigned weights are always split. Signed ones seldom have a zero point, so seldom are.
+            is_split = form.weights_dtype == "uint8" or self._call.head.second_half > 0
+            with self._code.when(is_split, likely=False):
+                multiply_by(lambda index: self._vector(weights + self._second_half, index))
+
+    def store(self, column: Value, results: list[Value]) -> None:
+        """Store each band's finished result at this offset."""
+        call, used = self._call, self._form.lanes.used
+        # A band that the last tile lacks has the address of band 0, which is stored after it.
+        for row, value in reversed(list(zip(self._tile.outputs, results, strict=True))):
+            address = row.address + column
+            if call.partial is None or row.mask is None:
+                store_first(address, value, used)
+            else:
+                call.partial.store(address, value, row.mask, used)
+
+    def _word(self, index: int | Value) -> Value:
+        return self._vector(self.channels.constants, index)
+
+    def _vector(self, first: Value, index: int | Value) -> Value:
+        form, address = self._form, first + index * self._constant_bytes
+        if form.constant_lanes == 1:
+            return load(address, form.sum_dtype).splat(form.width)
+        return load(address, form.sum_dtype, form.width)

@@ -1,0 +1,102 @@
+"""Writes an epilogue."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dwconv.cpu.kernels.epilogue.activations import FUNCTIONS
+from dwconv.cpu.kernels.epilogue.data import TABLE_OFFSET
+from dwconv.cpu.kernels.epilogue.form import BIAS, CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
+from dwconv.cpu.kernels.vector.instructions import (
+    look_up, multiply_add_toward_zero, multiply_high, narrow_to_bytes, narrow_to_float16, round_to_even,
+)  # fmt: skip
+from dwconv.cpu.kernels.vector.memory import load
+from dwconv.cpu.kernels.vector.values import (
+    F16, F32, F64, I32, U32, Value, clamp, elementwise, intrinsic, multiply_add, where,
+)  # fmt: skip
+
+_SIGN = 2**31
+
+
+class Settings:
+    """Read once, at the top of a kernel."""
+
+    def __init__(self, form: EpilogueForm, address: Value) -> None:
+        self.form = form
+        self.parameters = [load(address + offset, F64) for offset in (0, 8)]
+        self.zero_point_and_bounds = [load(address + offset, I32) for offset in (0, 4, 8)]
+        self.table = address + TABLE_OFFSET
+
+
+class Finisher:
+    """Turns the sums of one vector of channels into the values to store. `word(i)` loads their i-th constant."""
+
+    def __init__(self, settings: Settings, word: Callable[[int], Value]) -> None:
+        self._settings, self._form, self._word = settings, settings.form, word
+        self._short_words = [word(index) for index in range(SHORT, min(self._form.words, MULTIPLIER))]
+        self.needs_care: Value | None = None
+        """If this is true, only `carefully` is right."""
+        if self._form.words:
+            flags = word(CAREFUL) > 0
+            self.needs_care = intrinsic(f"vector.reduce.or.v{len(flags)}i1", flags.dtype, None, flags)
+
+    def quickly(self, sums: list[Value]) -> list[Value]:
+        if self.needs_care is None:
+            return [self._activate(total) for total in sums]
+        return self._narrow([self._rescale_quickly(total) for total in sums])
+
+    def carefully(self, sums: list[Value]) -> list[Value]:
+        return self._narrow([self._rescale_carefully(total) for total in sums])
+
+    def _activate(self, total: Value) -> Value:
+        a, b = (parameter.astype(total.dtype) for parameter in self._settings.parameters)
+        result = FUNCTIONS[self._form.function](total, a, b)
+        return narrow_to_float16(result) if self._form.dtype == F16.name else result
+
+    def _narrow(self, scaled: list[Value]) -> list[Value]:
+        form, settings = self._form, self._settings
+        if form.rule is None:
+            return scaled
+        results = narrow_to_bytes(scaled, np.dtype(form.dtype), *settings.zero_point_and_bounds)
+        return [look_up(settings.table, value) for value in results] if form.function == "table" else results
+
+    def _rescale_quickly(self, total: Value) -> Value:
+        form, words = self._form, self._short_words
+        # A ReLU drops negative results, so it does not matter how they are rounded.
+        signed = form.function != "rectify"
+        if form.rule is None:
+            return total
+        if not form.is_fixed_point:
+            return self._round(total.astype(F32) * words[0].view(F32))
+        if form.fitted_terms:
+            high, low, offset = words
+            real, addend = total.astype(F32), (total & _SIGN | offset if signed else offset).view(F32)
+            if form.fitted_terms == 2:
+                addend = multiply_add(real, low.view(F32), addend)
+            return multiply_add_toward_zero(real, high.view(F32), addend).astype(I32)
+        multiplier, addend, right = words
+        if form.rule == "single" or not signed:
+            return multiply_high(total, multiplier, total.like(_SIGN * (form.rule == "double")), addend) >> right
+        # The second rounding sends ties away from zero: one less for negative sums, whose top bit is 0 here.
+        return (multiply_high(total, multiplier, total.like(_SIGN), addend - 1) - (total >> 31)) >> right
+
+    def _rescale_carefully(self, total: Value) -> Value:
+        form, word = self._form, self._word
+        total = elementwise("sadd.sat", total ^ form.sum_offset, word(BIAS))
+        if form.rule is None:
+            return total
+        if not form.is_fixed_point:
+            return self._round(clamp(total.astype(F32) * word(SHORT).view(F32), -512, 512))
+        multiplier, left, right = word(MULTIPLIER), word(LEFT), word(RIGHT)
+        total = where(left > 0, clamp(total, -512, 512), total) << left
+        nudge = total.like(_SIGN) if form.rule == "double" else where(right > 0, 0, total.like(_SIGN))
+        high = multiply_high(total ^ _SIGN, multiplier, nudge, -(multiplier.view(U32) >> 1).view(I32))
+        below = (total.like(1) << right) - 1
+        tie = (below >> 1) - (high >> 31) if form.rule == "double" else below >> 1
+        return (high >> right) + ((high & below) > tie).astype(I32)
+
+    def _round(self, real: Value) -> Value:
+        if self._form.rule == "float-even":
+            return round_to_even(real)
+        # Just under a half, since a half would carry 0.49999997 up to 1.
+        return (real + elementwise("copysign", real.like(0.5 - 2**-25), real)).astype(I32)

@@ -1,0 +1,71 @@
+"""The numbers that an epilogue reads: settings for the layer, and words for each channel."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.activation import Activation
+from dwconv.core.epilogue import Requantization
+from dwconv.cpu.kernels.epilogue.fit import fit
+from dwconv.cpu.kernels.epilogue.form import BIAS, CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
+
+SETTINGS_BYTES = 320
+TABLE_OFFSET = 64
+_FLOAT_SETTINGS = struct.Struct("=dd304x")  # a, b
+_BYTE_SETTINGS = struct.Struct("=iii52x256s")  # zero point, low, high, table
+_INT32_MAX = 2**31 - 1
+
+
+def float_settings(activation: Activation) -> bytes:
+    b, a = activation.bounds or (activation.b, activation.a)
+    return _FLOAT_SETTINGS.pack(a, b)
+
+
+class IntegerData:
+    """For int32 sums whose size, before the bias, is at most `largest_sum`.
+
+    Most channels take a short path, with the bias already in the sum. A channel that could overflow
+    on it, or whose multiplier it does not cover, sends its vector along the careful path.
+    """
+
+    def __init__(self, form: EpilogueForm, numbers: Requantization | None, channels: int, largest_sum: int) -> None:
+        self._sum_offset = form.sum_offset
+        self._words = np.zeros((form.words, channels), np.int32)
+        self.settings = bytes(SETTINGS_BYTES)
+        room: Any = _INT32_MAX
+        if numbers is not None:
+            table = b"" if numbers.table is None else numbers.table.tobytes()
+            self.settings = _BYTE_SETTINGS.pack(numbers.zero_point, numbers.low, numbers.high, table)
+            short, room = _short_path(form, numbers)
+            self._words[SHORT : SHORT + len(short)] = short
+            if form.is_fixed_point:
+                self._words[[MULTIPLIER, RIGHT, LEFT]] = [2 * numbers.mantissa, numbers.right, numbers.left]
+        self._largest_bias = np.minimum(room, _INT32_MAX) - largest_sum
+
+    def fill(self, words: NDArray[np.int32], bias: NDArray[np.int32]) -> NDArray[Any]:
+        """Write the (word, channel) array. Returns what the sums must start from."""
+        words[...] = self._words
+        careful = np.abs(bias, dtype=np.int64) > self._largest_bias
+        if careful.any():
+            words[CAREFUL], words[BIAS] = careful, bias * careful
+            bias = bias - words[BIAS]
+        return bias ^ -self._sum_offset if self._sum_offset else bias
+
+
+def _short_path(form: EpilogueForm, numbers: Requantization) -> tuple[list[NDArray[Any]], NDArray[Any]]:
+    """Its words, and the largest sum that it is right for."""
+    convertible = 2.0**30 / np.maximum(numbers.multiplier, 0.5)
+    if not form.is_fixed_point:
+        return [numbers.multiplier.view(np.int32)], convertible
+    if form.fitted_terms:
+        high, low, offset, fits = fit(numbers, form.fitted_terms)
+        flushed = numbers.mantissa == 0
+        words = [np.where(flushed, 0, word.view(np.int32)) for word in (high, low, offset)]
+        return words, np.where(fits | flushed, convertible, -1)
+    mantissa = numbers.mantissa
+    right = np.where(mantissa == 0, 1, numbers.right)
+    half = (1 << right) >> 1
+    unrounded = (_INT32_MAX - 1 - half) * 2**31 // np.maximum(mantissa, 1)
+    return [2 * mantissa, half - mantissa, right], np.where(right > 0, unrounded, -1)

@@ -1,0 +1,155 @@
+"""From Python into a kernel.
+
+Checking two arrays in Python takes longer than a small layer runs. So the launcher is native: it
+reads NumPy's array objects as C extensions do, and declines any that it was not made for.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.cpu.kernels.jit import Native, native, c_function
+from dwconv.cpu.kernels.pool import POOL, PoolCode, Work
+from dwconv.cpu.kernels.vector.code import Code
+from dwconv.cpu.kernels.vector.memory import load, load_record
+from dwconv.cpu.kernels.vector.values import I32, I64, U8, Value, at_most
+
+# Byte offsets in PyObject, PyArrayObject and PyArray_Descr, which are part of NumPy's stable C interface.
+_TYPE = object.__basicsize__ - 8
+_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_TYPE + 8, _TYPE + 64, 8)
+_SCALAR_TYPE, _BYTE_ORDER = _TYPE + 8, _TYPE + 18
+_WRITEABLE = 0x400
+_FASTCALL = 0x80
+_SWAPPED = ord(np.dtype(np.int16).newbyteorder().byteorder)
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def bounds(self) -> tuple[int, int]:
+        """Where the array's memory starts and ends, from its first element."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + self.dtype.itemsize
+
+
+class _Operand(NamedTuple):
+    scalar_type: Any
+    start: Any
+    end: Any
+    axes: Any
+    """The address of the shape, which the strides follow."""
+
+
+class _Head(NamedTuple):
+    """The start of a launch's record. An `_Operand` for x and one for y follow it."""
+
+    kernel: Any
+    pool: Any
+    array_type: Any
+    ndim: Any
+    useful_threads: Any
+    first_job: Any
+    end_job: Any
+    """Of a list of the jobs' addresses. A job starts with its number of tasks."""
+    release_gil: Any
+    acquire_gil: Any
+    make_bool: Any
+
+
+class Launch:
+    """A kernel and its jobs, for arrays of one layout."""
+
+    def __init__(self, kernel: Native, jobs: list[NDArray[np.int64]], x: Layout, y: Layout, useful_threads: int) -> None:
+        self._useful_threads = useful_threads
+        axes = [np.array([layout.shape, layout.strides], I64) for layout in (x, y)]
+        job_list = np.array([job.ctypes.data for job in jobs], I64)
+        first_job = job_list.ctypes.data
+        head = _Head(
+            kernel.address, POOL.address, id(np.ndarray), len(x.shape), useful_threads,
+            first_job, first_job + job_list.nbytes,
+            *map(c_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")),
+        )  # fmt: skip
+        operands = [
+            _Operand(id(layout.dtype.type), *layout.bounds(), table.ctypes.data)
+            for layout, table in zip((x, y), axes, strict=True)
+        ]
+        self._record = np.concatenate([head, *operands], dtype=I64)
+        self._referred_to = (jobs, job_list, axes)
+        _DEFINITION.code = native(_write_launcher).address
+
+    def attempt(self, packed: NDArray[Any]) -> Callable[[Any, Any], bool]:
+        """A function of any x and y, which runs if they fit and says whether it did."""
+        return _builtin((self._record, packed, np.ndarray, self))
+
+    def run(self, packed: NDArray[Any], x: NDArray[Any], y: NDArray[Any]) -> None:
+        """For arrays that are known to fit and not to overlap."""
+        if self._useful_threads > 1:
+            POOL.make_ready(self._useful_threads)
+        _builtin((self._record, packed, None, self))(x, y)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+_DEFINITION = _MethodDefinition(b"launch", None, _FASTCALL, None)
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def _builtin(bound: tuple[Any, ...]) -> Callable[[Any, Any], bool]:
+    """The launcher as a built-in function, which Python calls ten times as fast as one from ctypes."""
+    function: Callable[[Any, Any], bool] = _new_builtin(ctypes.addressof(_DEFINITION), bound, None)
+    return function
+
+
+def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_unused: Value) -> None:
+    """`bound` holds the record, the packed weights and the arrays' type. With None for that, nothing is checked."""
+    record, packed, required_type = (load(bound + tuple.__basicsize__ + 8 * index) for index in range(3))
+    record, x, y = load(record + _DATA), load(arguments), load(arguments + 8)
+    head = load_record(record, _Head)
+    pool = PoolCode(code, head.pool)
+    threads = at_most(head.useful_threads, pool.thread_limit())
+
+    def require(condition: Value) -> None:
+        with code.when(~condition, likely=False):
+            code.finish(code.call(head.make_bool, 0))
+
+    with code.when(required_type.equals(head.array_type)):
+        operands = record + 8 * len(_Head._fields)
+        x_start, x_end = _check(code, require, head, x, load_record(operands, _Operand))
+        y_start, y_end = _check(code, require, head, y, load_record(operands + 8 * len(_Operand._fields), _Operand))
+        require((load(y + _FLAGS, I32) & _WRITEABLE) > 0)
+        require((x_end <= y_start) | (y_end <= x_start))
+        # Python starts missing workers, and brings the limit and the sleeping workers' CPUs up to date.
+        with code.when(head.useful_threads > 1):
+            require(threads > 0)
+            require(threads.equals(1) | pool.is_awake(threads - 1))
+    data = [load(array + _DATA) for array in (packed, x, y)]
+    python_thread = code.call(head.release_gil)
+    with code.loop(head.first_job, head.end_job, 8) as entry:
+        job = load(entry)
+        pool.run(Work(head.kernel, job, *data, load(job), at_most(threads, load(job))))
+    code.call(head.acquire_gil, python_thread)
+    code.finish(code.call(head.make_bool, 1))
+
+
+def _check(code: Code, require: Callable[[Value], None], head: _Head, array: Value, expected: _Operand) -> tuple[Value, Value]:
+    """Decline unless the object is the expected array. Gives the bounds of its memory."""
+    require(load(array + _TYPE).equals(head.array_type))
+    dtype = load(array + _DTYPE)
+    require(load(dtype + _SCALAR_TYPE).equals(expected.scalar_type))
+    require(~load(dtype + _BYTE_ORDER, U8).equals(_SWAPPED))
+    require(load(array + _NDIM, I32).astype(I64).equals(head.ndim))
+    with code.loop(0, 8 * head.ndim, 8) as axis:
+        size, stride = (load(load(array + field) + axis) for field in (_SHAPE, _STRIDES))
+        require(size.equals(load(expected.axes + axis)))
+        require(size.equals(1) | stride.equals(load(expected.axes + 8 * head.ndim + axis)))
+    data = load(array + _DATA)
+    return data + expected.start, data + expected.end
