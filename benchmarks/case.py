@@ -1,5 +1,7 @@
 """One convolution with its data, in a form that dwconv and every peer can be given."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,12 +61,25 @@ class Case:
 
     @property
     def bytes_moved(self) -> int:
-        """Of the input and the output."""
-        return values(self.x).nbytes + int(np.prod(self.output.shape)) * self.output.dtype.itemsize
+        """Of the output, and of the input pixels that some window covers."""
+        pixels = math.prod(len(np.unique(reads)) for reads in self._reads())
+        elements = self.x.shape[0] * pixels * self.channels + math.prod(self.output.shape)
+        return int(elements * self.x.dtype.itemsize)
 
     @property
     def multiply_adds(self) -> int:
-        return int(np.prod(self.output.shape)) * values(self.weights).size // len(self.bias)
+        """Less those on padding, which a kernel may skip."""
+        return int(self.x.shape[0] * math.prod(map(len, self._reads())) * len(self.bias))
+
+    def _reads(self) -> Iterator[NDArray[np.int64]]:
+        """For each spatial axis, the position of every tap of every window that falls inside the input."""
+        spatial = slice(1, -1) if self.channels_last else slice(2, None)
+        sizes = self.x.shape[spatial], self.output.shape[spatial], self.filters().shape[2:]
+        for size, out, kernel, stride, dilation, (before, _) in zip(
+            *sizes, self.stride, self.dilation, self.padding, strict=True
+        ):
+            positions = np.add.outer(np.arange(out) * stride - before, np.arange(kernel) * dilation)
+            yield positions[(positions >= 0) & (positions < size)]
 
     def layer(self, backend: str) -> Any:
         kind = dwconv.DepthwiseConv2D if "H" in self.layout else dwconv.DepthwiseConv1D

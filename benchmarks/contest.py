@@ -128,8 +128,6 @@ def _case(layer: Timed, variant: Variant) -> Case:
 
 
 @functools.lru_cache(2 * len(VARIANTS))
-def _expected(
-    layer: Timed, variant: Variant, padding: tuple[tuple[int, int], ...]
-) -> NDArray[Any]:
+def _expected(layer: Timed, variant: Variant, padding: tuple[tuple[int, int], ...]) -> NDArray[Any]:
     case = replace(_case(layer, variant), padding=padding)
     return centred(case.run("reference"), case)
