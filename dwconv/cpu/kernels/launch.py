@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.cpu.kernels.jit import Native, native, c_function
+from dwconv.cpu.kernels.jit import Native, c_function, native
 from dwconv.cpu.kernels.pool import POOL, PoolCode, Work
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record
@@ -34,7 +34,9 @@ class Layout(NamedTuple):
     def bounds(self) -> tuple[int, int]:
         """Where the array's memory starts and ends, from its first element."""
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + self.dtype.itemsize
+        return sum(min(reach, 0) for reach in reaches), sum(
+            max(reach, 0) for reach in reaches
+        ) + self.dtype.itemsize
 
 
 class _Operand(NamedTuple):
@@ -64,7 +66,9 @@ class _Head(NamedTuple):
 class Launch:
     """A kernel and its jobs, for arrays of one layout."""
 
-    def __init__(self, kernel: Native, jobs: list[NDArray[np.int64]], x: Layout, y: Layout, useful_threads: int) -> None:
+    def __init__(
+        self, kernel: Native, jobs: list[NDArray[np.int64]], x: Layout, y: Layout, useful_threads: int
+    ) -> None:
         self._useful_threads = useful_threads
         axes = [np.array([layout.shape, layout.strides], I64) for layout in (x, y)]
         job_list = np.array([job.ctypes.data for job in jobs], I64)
@@ -94,7 +98,12 @@ class Launch:
 
 
 class _MethodDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 _DEFINITION = _MethodDefinition(b"launch", None, _FASTCALL, None)
@@ -124,7 +133,9 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
     with code.when(required_type.equals(head.array_type)):
         operands = record + 8 * len(_Head._fields)
         x_start, x_end = _check(code, require, head, x, load_record(operands, _Operand))
-        y_start, y_end = _check(code, require, head, y, load_record(operands + 8 * len(_Operand._fields), _Operand))
+        y_start, y_end = _check(
+            code, require, head, y, load_record(operands + 8 * len(_Operand._fields), _Operand)
+        )
         require((load(y + _FLAGS, I32) & _WRITEABLE) > 0)
         require((x_end <= y_start) | (y_end <= x_start))
         # Python starts missing workers, and brings the limit and the sleeping workers' CPUs up to date.
@@ -140,7 +151,9 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
     code.finish(code.call(head.make_bool, 1))
 
 
-def _check(code: Code, require: Callable[[Value], None], head: _Head, array: Value, expected: _Operand) -> tuple[Value, Value]:
+def _check(
+    code: Code, require: Callable[[Value], None], head: _Head, array: Value, expected: _Operand
+) -> tuple[Value, Value]:
     """Decline unless the object is the expected array. Gives the bounds of its memory."""
     require(load(array + _TYPE).equals(head.array_type))
     dtype = load(array + _DTYPE)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from dwconv.core import threads
 from dwconv.cpu.kernels.buffers import CACHE_LINE, aligned_empty
-from dwconv.cpu.kernels.jit import native, c_function
+from dwconv.cpu.kernels.jit import c_function, native
 from dwconv.cpu.kernels.vector import atomics
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
@@ -124,7 +124,10 @@ class PoolCode:
                 with code.when(atomics.replace(unclaimed, left.value, left.value - 1)):
                     # Only a claim keeps the caller from replacing the work, so it is read after one.
                     work = load_record(state + _TASK, Work)
-                    chunk, chunks = (share + 1) * _CHUNKS_PER_SHARE - left.value, work.threads * _CHUNKS_PER_SHARE
+                    chunk, chunks = (
+                        (share + 1) * _CHUNKS_PER_SHARE - left.value,
+                        work.threads * _CHUNKS_PER_SHARE,
+                    )
                     first, end = (work.tasks * edge // chunks for edge in (chunk, chunk + 1))
                     code.call(work.kernel, work.job, work.packed, work.x, work.y, first, end)
                     done.value += 1
@@ -176,7 +179,9 @@ class _Pool:
         seat = (_SEATS + thread * _SEAT_BYTES) // 8
         self._state[seat + _AWAKE // 8], self._state[seat + _LOCK // 8] = 1, lock
         serve = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(native(_write_worker).address)
-        worker = threading.Thread(target=serve, args=(self.address, thread), name=f"dwconv-{thread}", daemon=True)
+        worker = threading.Thread(
+            target=serve, args=(self.address, thread), name=f"dwconv-{thread}", daemon=True
+        )
         worker.start()
         self._workers.append(worker)
 

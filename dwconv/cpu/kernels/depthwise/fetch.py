@@ -8,6 +8,7 @@ Constant padding is never in memory. There are three ways to supply it, by what 
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,31 +43,44 @@ class Fetcher:
             self._fill = self._fill.like(padding_byte.astype(self._dtype))
         self._padding = code.stack(len(self._fill) * self._dtype.itemsize)
         store(self._padding, self._fill)
-        patterns = sorted({self._loads(first) for first in range(0, form.cross.rows, form.cross.depth)})
-        self._pickers = {loads: self._picker(code, loads * form.slide.depth) for loads in patterns}
+        self._pickers = {
+            first: self._picker(code, first) for first in form.cross.first_rows()
+        }
 
     def padding(self, flip: Value) -> Value:
         """What `fetch` gives for 8-bit inputs that are all padding."""
         return self._as_factors(self._fill.shuffle([0] * self._form.width * self._form.factors)) ^ flip
 
-    def fetch(self, all_rows: list[Row], first: int, columns: list[Column], flip: Value | None) -> Value:
-        """The inputs where row `first`, and those that share its lanes, meet `columns`.
+    def inputs(self, rows: list[Row], columns: list[Column], flip: Value | None) -> Callable[[int], Value]:
+        """Gives the vector of a row and those that share its lanes. Each is loaded at its first use.
 
-        There are several rows or several columns, never both. A single column must be present.
+        Several columns share lanes only where rows do not. A single column must be present.
         """
-        form, loads = self._form, self._loads(first)
-        rows = {index: all_rows[first + index] for index, is_loaded in enumerate(loads) if is_loaded}
-        values = self._pickers[loads]([self._load(row, column) for row in rows.values() for column in columns])
+
+        @cache
+        def loads(row: int) -> list[Value]:
+            loaded = [self._load(rows[row], column) for column in columns]
+            return [widen_float16(value) for value in loaded] if self._dtype == U16 else loaded
+
+        @cache
+        def vector(first: int) -> Value:
+            sources = self._sources(first)
+            values = self._pickers[first]([value for row in sources for value in loads(row)])
+            # With several pixels the loads were masked.
+            masks = {} if self._partial else {row - first: rows[row].mask for row in sources}
+            return self._convert(values, {at: mask for at, mask in masks.items() if mask is not None}, flip)
+
+        return vector
+
+    def _convert(self, values: Value, masks: dict[int, Value], flip: Value | None) -> Value:
+        """To the type of the sums, with padding in place of each factor whose mask is 0."""
+        form = self._form
         if flip is not None:
             values = self._as_factors(values)
-        elif form.dtype == F16.name:
-            values = widen_float16(values)
-
-        bits = 32 // form.cross.depth
-        masks = {index: row.mask for index, row in rows.items() if row.mask is not None}
-        if self._partial is not None or not masks:
+        if not masks:
             return values if flip is None else values ^ flip
-        parts = [(mask & 2**bits - 1) << bits * index for index, mask in masks.items()]
+        bits = 32 // form.cross.depth
+        parts = [(mask & 2**bits - 1) << bits * factor for factor, mask in masks.items()]
         keep = sum(parts[1:], parts[0]).astype(I32)
         if flip is None:
             return (values.view(I32) & keep).view(values.dtype)
@@ -82,19 +96,26 @@ class Fetcher:
             return load_first(address, self._dtype, self._span)
         return self._partial.load(address, row.mask, self._fill, self._padding)
 
-    def _picker(self, code: Code, loaded: tuple[bool, ...]) -> Callable[[list[Value]], Value]:
-        """Puts each lane's factors side by side. One without a load meets a zero weight, so any number will do."""
-        form, size = self._form, len(self._fill) if self._partial else whole_lanes(self._span)
-        starts = iter(range(0, len(loaded) * size, size))
-        factors = [row for is_loaded in loaded for row in self._offsets + (next(starts) if is_loaded else 0)]
-        factors += factors[:1] * (form.factors - len(factors))
-        lanes = [int(row[lane % form.lanes.used]) for lane in range(form.width) for row in factors]
-        return picker(code, lanes, sum(loaded), size, self._dtype)
-
-    def _loads(self, first: int) -> tuple[bool, ...]:
-        """For each row that shares lanes with row `first`, whether it has a load of its own."""
+    def _sources(self, first: int) -> list[int]:
+        """The rows at which the loads for the vector of row `first` start."""
         cross = self._form.cross
-        return tuple(cross.owner(row) is not None for row in range(first, first + (1 if cross.pitch else cross.depth)))
+        return sorted(
+            {row - row % cross.covers for row in range(first, first + cross.depth) if cross.owner(row)}
+        )
+
+    def _picker(self, code: Code, first: int) -> Callable[[list[Value]], Value]:
+        """Puts each lane's factors side by side. One that is not loaded meets a zero weight, so any will do."""
+        form, cross, sources = self._form, self._form.cross, self._sources(first)
+        size = len(self._fill) if self._partial else whole_lanes(self._span)
+        rows = [row if cross.owner(row) else first for row in range(first, first + cross.depth)]
+        factors = [
+            self._offsets[row % cross.covers] + size * (sources.index(row - row % cross.covers) + column)
+            for row in rows
+            for column in range(form.slide.depth)
+        ]
+        factors += factors[:1] * (form.factors - len(factors))
+        lanes = [int(factor[lane % form.lanes.used]) for lane in range(form.width) for factor in factors]
+        return picker(code, lanes, len(sources) * form.slide.depth, size, self._dtype)
 
     def _as_factors(self, values: Value) -> Value:
         return (values if self._form.factors == 4 else values.astype(FACTOR_DTYPE)).view(I32)

@@ -1,8 +1,8 @@
 """Writes the kernel's outer loops, over a range of a job's tasks."""
 
 from dwconv.cpu.kernels.depthwise.form import Form
-from dwconv.cpu.kernels.depthwise.tables import Segment
 from dwconv.cpu.kernels.depthwise.slide import write_segment
+from dwconv.cpu.kernels.depthwise.slide_tables import Segment
 from dwconv.cpu.kernels.depthwise.step import Call, Channels, Stepper, Tile
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record
@@ -10,7 +10,14 @@ from dwconv.cpu.kernels.vector.values import Value, at_most
 
 
 def write_kernel(
-    code: Code, form: Form, tables: Value, packed: Value, x: Value, y: Value, first_task: Value, end_task: Value
+    code: Code,
+    form: Form,
+    tables: Value,
+    packed: Value,
+    x: Value,
+    y: Value,
+    first_task: Value,
+    end_task: Value,
 ) -> None:
     call = Call(code, form, tables, packed, x)
     job = call.job

@@ -95,6 +95,10 @@ def arrange(spec: DepthwiseSpec, x_strides: tuple[int, ...]) -> Arrangement:
     # Borders are masked by input element, so no two pixels may share one.
     if holds_whole_pixels and not misfit and abs(pitch) >= extent:
         pixels = min(width // (channels * copies), (reach - extent) // abs(pixel_pitch) + 1)
+        # One pixel fewer may let two registers hold the inputs of all taps, not of the first alone.
+        fitting = (2 * width - extent - (inner.window.span - 1) * abs(pitch)) // abs(pixel_pitch) + 1
+        if spec.weights_quant is None and 4 * fitting >= 3 * pixels:
+            pixels = min(pixels, fitting)
     lanes = Lanes(pixels, channels, copies, pixel_pitch * (pixels > 1), channel_pitch)
     return Arrangement(lanes, inner, outer, order) if pixels > 1 else Arrangement(lanes, outer, inner, order)
 

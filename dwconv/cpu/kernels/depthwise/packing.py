@@ -1,6 +1,6 @@
 """Weights, bias and requantization, in the order in which the kernel reads them.
 
-    the epilogue's settings | Head | for each pass, 1 if it is short | a block for each vector of channels
+    the epilogue's settings | Head | the taps of each phase | a block for each vector of channels
 
 A block is a list of vectors: the epilogue's words, those that `Block` names, then the weights.
 """
@@ -32,13 +32,14 @@ class Head(NamedTuple):
     """From the start of a block."""
     second_half: Any
     """From a weight to its other half, or 0 if weights are whole."""
-    passes: Any
+    round_bytes: Any
+    phases: Any
     rounds: Any
     padding: Any
     """The byte that constant padding holds."""
 
 
-SHORT_PASSES = SETTINGS_BYTES + 8 * len(Head._fields)
+PHASE_TAPS = SETTINGS_BYTES + 8 * len(Head._fields)
 
 
 class Block(NamedTuple):
@@ -64,17 +65,20 @@ class Packer:
         blocks, lanes = self._channels.shape
         vector = lanes * order.form.sum_dtype.itemsize
         self._shape = (blocks, before_weights + halves * len(self._taps), lanes)
-        self._first_block = -(-(SHORT_PASSES + 8 * len(order.passes)) // CACHE_LINE) * CACHE_LINE
+        self._first_block = -(-(PHASE_TAPS + 8 * len(order.phases)) // CACHE_LINE) * CACHE_LINE
         head = Head(
             first_block=self._first_block,
             block_bytes=self._shape[1] * vector,
             weights=before_weights * vector,
             second_half=(halves - 1) * len(self._taps) * vector,
-            passes=len(order.passes),
+            round_bytes=len(self._taps) // (len(order.phases) * order.rounds) * vector,
+            phases=len(order.phases),
             rounds=order.rounds,
             padding=padding,
         )
-        self._head = np.array([*head, *(taps[0] < 0 for taps in order.passes)], I64).tobytes()
+        self._head = np.array(
+            [*head, *(sum(tap >= 0 for tap in taps) for taps in order.phases)], I64
+        ).tobytes()
         self._size = (self._first_block + blocks * head.block_bytes,)
 
     def pack(self, constants: Constants) -> NDArray[np.uint8]:

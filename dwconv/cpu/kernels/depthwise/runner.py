@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from dwconv.core.backend import Constants
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.cpu.kernels.buffers import aligned_empty
-from dwconv.cpu.kernels.depthwise.form import choose_form
 from dwconv.cpu.kernels.depthwise.kernel import write_kernel
 from dwconv.cpu.kernels.depthwise.lanes import arrange, dense_strides
 from dwconv.cpu.kernels.depthwise.packing import Packer, packer
+from dwconv.cpu.kernels.depthwise.rules import choose_form
 from dwconv.cpu.kernels.depthwise.schedule import schedule, useful_threads
 from dwconv.cpu.kernels.depthwise.weight_order import weight_order
 from dwconv.cpu.kernels.jit import native
@@ -38,7 +38,9 @@ def _program(
     info, result = spec.input, spec.output
     dense = dense_strides(info.shape, info.dtype.itemsize, spec.axes, spec.axes)
     # NumPy leaves the stride of an axis of length 1 open.
-    if x_strides is None or all(n < 2 or a == b for n, a, b in zip(info.shape, x_strides, dense, strict=True)):
+    if x_strides is None or all(
+        n < 2 or a == b for n, a, b in zip(info.shape, x_strides, dense, strict=True)
+    ):
         x_strides = dense
     arrangement, form = choose_form(spec, weights_dtype, arrange(spec, x_strides))
     if y_strides is None or not arrangement.can_write(spec, y_strides):
@@ -78,7 +80,9 @@ class Depthwise:
         out[...] = target
         return out
 
-    def _bind(self, x_strides: Strides | None, y_strides: Strides | None) -> tuple[Program, NDArray[np.uint8]]:
+    def _bind(
+        self, x_strides: Strides | None, y_strides: Strides | None
+    ) -> tuple[Program, NDArray[np.uint8]]:
         constants = self._constants
         program = _program(self._spec, constants.weights.dtype, x_strides, y_strides)
         return program, constants.packed(program.packer, lambda: program.packer.pack(constants))

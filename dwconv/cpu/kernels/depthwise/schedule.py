@@ -9,18 +9,17 @@ import numpy as np
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
 from dwconv.core.threads import MAX_THREADS
-from dwconv.cpu.kernels.depthwise.form import KNOBS, Form, lattice
+from dwconv.cpu.kernels.depthwise.form import Form, lattice
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
-from dwconv.cpu.kernels.depthwise.tables import Stretch, Table, interior, step_tables, tile_table
+from dwconv.cpu.kernels.depthwise.slide_tables import slide_tables
+from dwconv.cpu.kernels.depthwise.stretch import Stretch, Table, interior
+from dwconv.cpu.kernels.depthwise.tile_table import tile_table
 from dwconv.cpu.kernels.launch import Layout
 
-MAX_SEGMENT_STEPS = 512
-"""Bounds the partial sums that a multipass kernel keeps on its stack."""
 _CYCLES_PER_THREAD = 4000
 """With less to do, a thread costs more than it saves."""
 _PIECE = 4096
 """Outputs of a long axis that one table describes. It is reused along the interior."""
-
 
 
 class Job(NamedTuple):
@@ -46,8 +45,7 @@ class Job(NamedTuple):
     segments: Any
     segment_table: Any
     step_table: Any
-    pass_bytes: Any
-    ahead: Any
+    phase_bytes: Any
     tap_pitch: Any
     step_pitch: Any
     output_pitch: Any
@@ -70,8 +68,6 @@ def schedule(
     x_start, x_end = x.bounds()
     first_channels = form.lanes.blocks(spec.channels, spec.multiplier)
     blocks = np.stack([first_channels // spec.multiplier * xs[3], first_channels * ys[3]], axis=1)
-    groups = -(-len(blocks) // KNOBS["group"]) if arrangement.order[-1] == "C" else len(blocks)
-    group_blocks = -(-len(blocks) // groups)
 
     def stretches(index: int, window: Window) -> list[tuple[Stretch, Table]]:
         shift = np.array([window.stride * xs[index], ys[index]]) * _PIECE if window.out > _PIECE else (0, 0)
@@ -88,15 +84,16 @@ def schedule(
         stretches(*arrangement.cross), stretches(*arrangement.slide)
     ):
         origins = (slide_origins[:, None] + cross_origins).reshape(-1, 2)
-        steps, segments = step_tables(
-            form, slide, min(KNOBS["longest"], MAX_SEGMENT_STEPS // form.slide.ages)
-        )
+        steps, segments = slide_tables(form.slide, slide, _longest_segment(form, slide))
         gap = lattice(slide.window, form.slide.depth)[0]
         tiles = tile_table(form, cross, itemsize)
+        lines = spec.batch * len(origins) * len(segments) * len(tiles)
+        group_blocks = _group_size(spec, arrangement, form, len(blocks), lines, abs(xs[3]))
+        groups = -(-len(blocks) // group_blocks)
         tables = [origins, blocks, segments, steps, tiles]
         at = 8 * np.cumsum([len(Job._fields), *(table.size for table in tables)])
         head = Job(
-            tasks=spec.batch * len(origins) * groups * len(segments) * len(tiles),
+            tasks=lines * groups,
             x_image_stride=xs[0],
             y_image_stride=ys[0],
             x_start=x_start,
@@ -110,8 +107,7 @@ def schedule(
             segments=len(segments),
             segment_table=at[2],
             step_table=at[3],
-            pass_bytes=8 * steps[0].size,
-            ahead=form.cross.bands * cross.window.stride * cross.x_stride * lattice(cross.window)[0],
+            phase_bytes=8 * steps[0].size,
             tap_pitch=slide.window.dilation * slide.x_stride,
             step_pitch=gap * slide.window.stride * slide.x_stride,
             output_pitch=gap * slide.y_stride,
@@ -121,6 +117,28 @@ def schedule(
         )
         jobs.append(np.concatenate([head, *(table.ravel() for table in tables)], dtype=np.int64))
     return jobs
+
+
+def _longest_segment(form: Form, slide: Stretch) -> int:
+    """Sliding down wide rows touches a page at every step, and the next tile must find those lines cached."""
+    return 24 if form.lanes.pixels > 1 and abs(slide.x_stride) >= 2048 else 64
+
+
+def _group_size(
+    spec: DepthwiseSpec, arrangement: Arrangement, form: Form, blocks: int, lines: int, channel_stride: int
+) -> int:
+    """How many blocks a task takes in turn. The more, the more of each pixel is read in one sweep."""
+    if form.slide.style == "long" and arrangement.cross.window.kernel > 1:
+        most = 1  # its weights alone fill the first-level cache
+    elif arrangement.order[-1] == "C":
+        most = 128
+    else:
+        most = max(1, 2**15 // max(channel_stride, 1))  # whole planes that stay in that cache
+    groups = -(-blocks // most)
+    # Small maps have few tiles, so threads share the channels.
+    while groups * lines < 4 * min(useful_threads(spec, form), 16) and blocks >= 24 * groups:
+        groups *= 2
+    return -(-blocks // groups)
 
 
 def useful_threads(spec: DepthwiseSpec, form: Form) -> int:

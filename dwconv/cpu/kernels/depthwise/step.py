@@ -1,11 +1,11 @@
 """Writes one step of the slide: its loads, its multiply-adds and its stores."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
+from dwconv.cpu.kernels.buffers import CACHE_LINE
 from dwconv.cpu.kernels.depthwise.fetch import Column, Fetcher, Row
-from dwconv.cpu.kernels.depthwise.form import KNOBS, Form
+from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.packing import Head, block_of
 from dwconv.cpu.kernels.depthwise.schedule import Job
 from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
@@ -65,7 +65,7 @@ class Stepper:
     def __init__(self, call: Call, tile: Tile, channels: Channels) -> None:
         self._call, self._tile, self.channels = call, tile, channels
         self._code, self._form = call.code, call.form
-        form, block = call.form, block_of(call.form)
+        code, form, block = call.code, call.form, block_of(call.form)
         self._constant_bytes = form.constant_lanes * form.sum_dtype.itemsize
         self.finisher = Finisher(call.settings, self._word)
         self._flip = self._word(block.flip) if form.quantized else None
@@ -74,18 +74,19 @@ class Stepper:
             rounds = (tile.first_round, tile.end_round, call.head.rounds)
             before, through, every = (self._word(index + block.skipped) for index in rounds)
             self.start += before + every - through
-        self.begin_pass(0)
-
-    def begin_pass(self, index: Value | int) -> None:
-        form, head = self._form, self._call.head
-        round_bytes = form.weight_vectors * self._constant_bytes
-        # Offsets that are known now take no register.
-        known = not (form.cross.looped or form.slide.multipass)
-        self._second_half = round_bytes if known else head.second_half
-        first = block_of(form).skipped - (0 if form.quantized else 1)
-        self._weights = self.channels.constants + (first * self._constant_bytes if known else head.weights)
-        self._weights += head.rounds * index * round_bytes
         self._held: dict[int, Value] = {}
+        if form.cross.looped:
+            head = call.head
+            first, self._round_bytes, self._second_half = head.weights, head.round_bytes, head.second_half
+        else:  # offsets that are known now take no register
+            first = (block.skipped if form.quantized else block.flip) * self._constant_bytes
+            self._round_bytes = self._second_half = code.constant(form.weight_vectors * self._constant_bytes)
+        self._weights = self._first_weight = channels.constants + first
+
+    def aim(self, phase: Value, tap: Value | int) -> None:
+        """Under a long window, name the tap that the youngest output takes next."""
+        offset = phase * self._call.head.rounds * self._round_bytes + tap * self._constant_bytes
+        self._weights = self._first_weight + offset
 
     def hold_weights(self, ages: range) -> None:
         """Load the weights of these ages now, if the form keeps weights in registers."""
@@ -109,38 +110,34 @@ class Stepper:
                     self._multiply(sums, taps, self._inputs(tile.rows, columns), self._weights)
                     continue
                 with code.loop(tile.first_round, tile.end_round) as index:
-                    weights = self._weights + index * (form.weight_vectors * self._constant_bytes)
+                    weights = self._weights + index * self._round_bytes
                     self._multiply(sums, taps, self._inputs(tile.rows_of_round(index), columns), weights)
 
     def _prefetch(self, column: Column) -> None:
-        cross = self._form.cross
-        if KNOBS["pf"] == 0: return
-        ahead = column.offset + (KNOBS["pf"] if KNOBS["pf"] > 0 else self._call.job.ahead)
-        for row in range(max(0, cross.rows - cross.bands * cross.spacing) * KNOBS.get("new", 0), cross.rows):
+        """The lines of a later block or tile: the processor does not follow this many streams by itself."""
+        form, cross = self._form, self._form.cross
+        if form.quantized and form.lanes.pixels == 1:  # four blocks share each line
+            return
+        for row in range(0, cross.rows, cross.covers):
             if cross.owner(row):
-                prefetch(self._tile.rows[row].address + ahead, level=KNOBS.get("lv", 1))
-
-    def prefetch_outputs(self, column: Value) -> None:
-        for row in self._tile.outputs:
-            prefetch(row.address + column + KNOBS["pfy"], level=1)
+                prefetch(self._tile.rows[row].address + column.offset + 2 * CACHE_LINE)
 
     def _inputs(self, rows: list[Row], columns: list[Column]) -> Callable[[int], Value]:
-        """Gives the vector that starts at a row. Floats are loaded at their first use, to spare registers."""
         cross, fetcher, flip = self._form.cross, self._call.fetcher, self._flip
-
-        @cache
-        def fetch(first: int) -> Value:
-            return fetcher.fetch(rows, first, columns, flip)
-
+        fetch = fetcher.inputs(rows, columns, flip)
         if flip is None or len(columns) > 1 or rows[0].mask is None:
             return fetch
-        firsts = range(0, cross.rows, cross.depth)
+        firsts = cross.first_rows()
         vectors = self._code.choose(
-            ~columns[0].present, lambda: [fetcher.padding(flip)] * len(firsts), lambda: [fetch(row) for row in firsts]
+            ~columns[0].present,
+            lambda: [fetcher.padding(flip)] * len(firsts),
+            lambda: [fetch(row) for row in firsts],
         )
-        return lambda first: vectors[first // cross.depth]
+        return dict(zip(firsts, vectors, strict=True)).__getitem__
 
-    def _multiply(self, sums: OpenSums, taps: list[int], inputs: Callable[[int], Value], weights: Value) -> None:
+    def _multiply(
+        self, sums: OpenSums, taps: list[int], inputs: Callable[[int], Value], weights: Value
+    ) -> None:
         form, cross, slide = self._form, self._form.cross, self._form.slide
 
         def multiply_by(weight_at: Callable[[int], Value]) -> None:

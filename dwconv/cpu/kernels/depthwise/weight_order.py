@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.depthwise import DepthwiseSpec
-from dwconv.cpu.kernels.depthwise.form import Form, passes, rounds
+from dwconv.cpu.kernels.depthwise.form import Form, phases, rounds
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
 
 
@@ -19,7 +19,7 @@ class WeightOrder(NamedTuple):
     window: tuple[int, int]
     slide_axis: int
     """Of `window`."""
-    passes: tuple[tuple[int, ...], ...]
+    phases: tuple[tuple[int, ...], ...]
     rounds: int
 
     @property
@@ -29,14 +29,14 @@ class WeightOrder(NamedTuple):
     def tap_index(self) -> NDArray[np.int64]:
         """(weight vector, factor): the tap in row-major order, or `taps` for a zero.
 
-        Vectors come by pass, round, product and slide tap.
+        Vectors come by phase, round, product and slide tap.
         """
         cross, slide = self.form.cross, self.form.slide
         along, across = self.window[self.slide_axis], self.window[1 - self.slide_axis]
         factors = np.arange(self.form.factors)
         in_round = (np.array(list(cross.products()))[:, None] + factors * (cross.depth > 1))[:, None]
         cross_tap = np.arange(self.rounds)[:, None, None, None] * cross.taps + in_round
-        slide_tap = np.array(self.passes)[:, None, None, :, None] * slide.depth + factors * (cross.depth == 1)
+        slide_tap = np.array(self.phases)[:, None, None, :, None] * slide.depth + factors * (cross.depth == 1)
         exists = (in_round >= 0) & (in_round < cross.taps) & (cross_tap < across)
         exists = exists & (slide_tap >= 0) & (slide_tap < along)
         row, column = (cross_tap, slide_tap) if self.slide_axis else (slide_tap, cross_tap)
@@ -56,6 +56,6 @@ def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form) -> W
         spec.multiplier,
         spec.filters.shape[:2],
         arrangement.slide.index - 1,
-        tuple(map(tuple, passes(form, arrangement.slide.window).tolist())),
+        tuple(map(tuple, phases(form.slide, arrangement.slide.window).tolist())),
         rounds(form, arrangement.cross.window),
     )

@@ -8,11 +8,26 @@ from dwconv.cpu.kernels.epilogue.activations import FUNCTIONS
 from dwconv.cpu.kernels.epilogue.data import TABLE_OFFSET
 from dwconv.cpu.kernels.epilogue.form import BIAS, CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
 from dwconv.cpu.kernels.vector.instructions import (
-    look_up, multiply_add_toward_zero, multiply_high, narrow_to_bytes, narrow_to_float16, round_to_even,
+    look_up,
+    multiply_add_toward_zero,
+    multiply_high,
+    narrow_to_bytes,
+    narrow_to_float16,
+    round_to_even,
 )  # fmt: skip
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
-    F16, F32, F64, I32, U32, Value, clamp, elementwise, intrinsic, multiply_add, where,
+    F16,
+    F32,
+    F64,
+    I32,
+    U32,
+    Value,
+    clamp,
+    elementwise,
+    intrinsic,
+    multiply_add,
+    where,
 )  # fmt: skip
 
 _SIGN = 2**31
@@ -76,7 +91,9 @@ class Finisher:
             return multiply_add_toward_zero(real, high.view(F32), addend).astype(I32)
         multiplier, addend, right = words
         if form.rule == "single" or not signed:
-            return multiply_high(total, multiplier, total.like(_SIGN * (form.rule == "double")), addend) >> right
+            return (
+                multiply_high(total, multiplier, total.like(_SIGN * (form.rule == "double")), addend) >> right
+            )
         # The second rounding sends ties away from zero: one less for negative sums, whose top bit is 0 here.
         return (multiply_high(total, multiplier, total.like(_SIGN), addend - 1) - (total >> 31)) >> right
 

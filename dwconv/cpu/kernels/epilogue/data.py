@@ -30,7 +30,9 @@ class IntegerData:
     on it, or whose multiplier it does not cover, sends its vector along the careful path.
     """
 
-    def __init__(self, form: EpilogueForm, numbers: Requantization | None, channels: int, largest_sum: int) -> None:
+    def __init__(
+        self, form: EpilogueForm, numbers: Requantization | None, channels: int, largest_sum: int
+    ) -> None:
         self._sum_offset = form.sum_offset
         self._words = np.zeros((form.words, channels), np.int32)
         self.settings = bytes(SETTINGS_BYTES)

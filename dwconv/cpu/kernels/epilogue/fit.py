@@ -34,12 +34,16 @@ def fit(numbers: Requantization, terms: int) -> Fit:
     scaled = numbers.mantissa << numbers.left
     usable = (numbers.right <= _MAX_RIGHT) & (scaled > 0)
     keys, channel = np.unique(np.where(usable, scaled * 16 + numbers.right, 2**34), return_inverse=True)
-    slabs = [_fit_slab(numbers, *np.divmod(keys[at : at + _SLAB], 16), terms) for at in range(0, len(keys), _SLAB)]
+    slabs = [
+        _fit_slab(numbers, *np.divmod(keys[at : at + _SLAB], 16), terms) for at in range(0, len(keys), _SLAB)
+    ]
     high, low, offset, fits = (np.concatenate(column)[channel] for column in zip(*slabs, strict=True))
     return Fit(high, low, offset, fits & usable)
 
 
-def _fit_slab(numbers: Requantization, scaled: NDArray[np.int64], right: NDArray[np.int64], terms: int) -> Fit:
+def _fit_slab(
+    numbers: Requantization, scaled: NDArray[np.int64], right: NDArray[np.int64], terms: int
+) -> Fit:
     # Both rules give floor((|sum| * scaled + nudge) / one), with a nudge that is 1 less for negative sums.
     one = 1 << 31 + right
     nudge = one // 2 + np.where((right > 0) & (numbers.rule == "double"), 2**30, 0)

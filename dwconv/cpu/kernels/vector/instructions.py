@@ -8,8 +8,24 @@ from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
-    F16, F32, I16, I32, U8, U16, U32, U64,
-    Value, clamp, concatenate, constant, elementwise, intrinsic, multiply_add, opaque, DType, where,
+    F16,
+    F32,
+    I16,
+    I32,
+    U8,
+    U16,
+    U32,
+    U64,
+    DType,
+    Value,
+    clamp,
+    concatenate,
+    constant,
+    elementwise,
+    intrinsic,
+    multiply_add,
+    opaque,
+    where,
 )  # fmt: skip
 
 FACTOR_DTYPE = np.dtype(f"i{4 // TARGET.dot_depth}")
@@ -62,7 +78,9 @@ def multiply_add_toward_zero(a: Value, b: Value, c: Value) -> Value:
     return intrinsic("x86.avx512.vfmadd.ps.512", F32, 16, a, b, c, constant(a.builder, 11, I32))
 
 
-def narrow_to_bytes(vectors: Sequence[Value], dtype: DType, offset: Value, low: Value, high: Value) -> list[Value]:
+def narrow_to_bytes(
+    vectors: Sequence[Value], dtype: DType, offset: Value, low: Value, high: Value
+) -> list[Value]:
     """clamp(vector + offset, low, high) as uint8 or int8, for int32 vectors. `offset` is small."""
     if not TARGET.x86:
         return [(clamp(vector, low - offset, high - offset) + offset).astype(dtype) for vector in vectors]
@@ -75,21 +93,29 @@ def narrow_to_bytes(vectors: Sequence[Value], dtype: DType, offset: Value, low: 
         pairs = [group[index : index + 2] for index in range(0, len(group), 2)]
         words = [intrinsic(name("packssdw"), I16, 2 * lanes, pair[0], pair[-1]) for pair in pairs]
         words = [elementwise("sadd.sat", pair, offset.astype(I16)) for pair in words]
-        packed = intrinsic(name("packuswb" if dtype == U8 else "packsswb"), dtype, 4 * lanes, words[0], words[-1])
+        packed = intrinsic(
+            name("packuswb" if dtype == U8 else "packsswb"), dtype, 4 * lanes, words[0], words[-1]
+        )
         fours = clamp(packed, low.astype(dtype), high.astype(dtype)).view(I32)
         order = [lane % (lanes // 4) * 4 + lane // (lanes // 4) for lane in range(lanes)]
         ordered = opaque(fours.shuffle(order)).view(dtype)
-        narrowed += [ordered.shuffle(range(index * lanes, (index + 1) * lanes)) for index in range(len(group))]
+        narrowed += [
+            ordered.shuffle(range(index * lanes, (index + 1) * lanes)) for index in range(len(group))
+        ]
     return narrowed
 
 
-def picker(code: Code, lanes: list[int], count: int, size: int, dtype: DType) -> Callable[[list[Value]], Value]:
+def picker(
+    code: Code, lanes: list[int], count: int, size: int, dtype: DType
+) -> Callable[[list[Value]], Value]:
     """What takes these lanes from `count` vectors of `size`, laid end to end. Make it outside of loops."""
     if not (TARGET.byte_permutes and dtype.itemsize == 1 and count > 1 and count * size <= 128):
         return lambda vectors: concatenate(vectors).shuffle(lanes)
     # Left to itself, LLVM joins more vectors than it must, and loads the index again at every use.
     half = -(-count // 2)
-    index = opaque(code.constant([lane + (64 - half * size) * (lane >= half * size) for lane in lanes], dtype, 64))
+    index = opaque(
+        code.constant([lane + (64 - half * size) * (lane >= half * size) for lane in lanes], dtype, 64)
+    )
 
     def pick(vectors: list[Value]) -> Value:
         first, second = (concatenate(part).resize(64) for part in (vectors[:half], vectors[half:]))
@@ -107,7 +133,9 @@ def look_up(table: Value, index: Value) -> Value:
             for at in (table, table + 128)
         )
         return where(wide < 128, lower, upper).resize(len(index))
-    return concatenate([load(table + index.view(U8)[lane].astype(table.dtype), U8, 1) for lane in range(len(index))])
+    return concatenate(
+        [load(table + index.view(U8)[lane].astype(table.dtype), U8, 1) for lane in range(len(index))]
+    )
 
 
 def widen_float16(bits: Value) -> Value:

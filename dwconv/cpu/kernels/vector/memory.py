@@ -8,7 +8,18 @@ from llvmlite import ir
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.values import (
-    BOOL, I32, I64, U8, U64, DType, Value, constant, intrinsic, llvm_type, type_suffix, where,
+    BOOL,
+    I32,
+    I64,
+    U8,
+    U64,
+    DType,
+    Value,
+    constant,
+    intrinsic,
+    llvm_type,
+    type_suffix,
+    where,
 )  # fmt: skip
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
@@ -32,9 +43,9 @@ def load_record(address: Value, record: type[Record]) -> Record:
     return make(*(load(address + 8 * index) for index in range(len(record._fields))))  # type: ignore[attr-defined]
 
 
-def prefetch(address: Value, *, write: bool = False, level: int = 2) -> None:
-    """A hint to bring a line into the cache of this level. Any address is harmless."""
-    options = (constant(address.builder, option, I32) for option in (write, 4 - level, 1))
+def prefetch(address: Value) -> None:
+    """A hint to bring a line into the nearest cache. Any address is harmless."""
+    options = (constant(address.builder, option, I32) for option in (0, 3, 1))  # to read, nearest, data
     intrinsic("prefetch.p0", None, None, pointer(address, ir.IntType(8)), *options)
 
 

@@ -1,0 +1,123 @@
+"""The rules that choose a form. They count registers and instructions, and never see the image's size."""
+
+import numpy as np
+
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.geometry import Window
+from dwconv.cpu.kernels.depthwise.form import Cross, Form, Slide, lattice
+from dwconv.cpu.kernels.depthwise.lanes import MAX_WINDOW, Arrangement, Lanes, vector_lanes
+from dwconv.cpu.kernels.epilogue.form import epilogue_form
+from dwconv.cpu.kernels.target import TARGET
+
+# In multiply-adds. These bound the size of the code, and with it the time to compile.
+_MOST_IN_A_STEP = 150
+_MOST_IN_A_SEGMENT = 400
+
+_SUM_REGISTERS = TARGET.registers - 4
+"""The others hold inputs and a weight."""
+_MOST_INPUTS = 4
+_PRESENCE_BITS = 63
+
+
+def choose_form(
+    spec: DepthwiseSpec, weights_dtype: np.dtype[np.generic], arrangement: Arrangement
+) -> tuple[Arrangement, Form]:
+    """The form, and the arrangement that it is for."""
+    per_channel = spec.weights_quant is not None and spec.weights_quant.axis is not None
+    epilogue = epilogue_form(spec.epilogue, spec.requantization, per_channel)
+    lanes = arrangement.lanes
+    slide, cross = _choose_tile(spec, arrangement)
+    # A segment of a few outputs is best stood upright: tiles then follow each other along the memory.
+    if lanes.pixels == 1 and arrangement.cross.window.kernel > 1:
+        upright = arrangement._replace(cross=arrangement.slide, slide=arrangement.cross)
+        tile = _choose_tile(spec, upright)
+        if tile[0].style != "loop" or arrangement.slide.window.kernel == 1:
+            arrangement, (slide, cross) = upright, tile
+    return arrangement, TWEAK(Form(spec.input.dtype.name, weights_dtype.name, lanes, slide, cross, epilogue))
+
+
+def TWEAK(f):
+    return f
+
+
+def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, Cross]:
+    lanes, across, along = arrangement.lanes, arrangement.cross.window, arrangement.slide.window
+    quantized = spec.weights_quant is not None
+    depth = TARGET.dot_depth if quantized else 1
+    slide_depth, cross_depth = (min(depth, along.kernel), 1) if across.kernel == 1 else (1, depth)
+    slide = Slide("loop", -(-along.kernel // slide_depth), lattice(along, slide_depth)[1], slide_depth)
+    if lanes.pixels > 1:
+        bands = 4 if along.kernel == 1 else 1
+    else:
+        bands = 2 if across.kernel > 1 else 1
+
+    cross = _whole_cross(spec, lanes, across, cross_depth, bands, slide)
+    can_loop = slide.inputs <= _MOST_INPUTS and max(2 * slide.ages, slide.taps) <= _SUM_REGISTERS
+    step = _products(cross) * slide.taps
+    if spec.padding_mode == "constant" and slide.inputs <= _MOST_INPUTS:
+        # With several pixels a line is a whole plane, over which a loop is as good unless steps are tiny.
+        budget = _MOST_IN_A_SEGMENT // (2 if depth == 4 or lanes.pixels > 1 else 1)
+        outputs = min(
+            TARGET.registers // (2 * bands),
+            budget // step,
+            (_PRESENCE_BITS - (slide.ages - 1) * slide.loads) // (1 + slide.loads),
+        )
+        least = 2 * slide.ages if lanes.pixels > 1 else slide.ages
+        if outputs >= max(2, least if can_loop else min(least, 8)) and (
+            lanes.pixels == 1 or along.kernel > 1
+        ):
+            return slide._replace(style="unrolled", outputs=outputs), cross
+
+    rounds = Cross(
+        cross_depth,
+        bands,
+        cross_depth,
+        cross_depth,
+        True,
+        *_cover(spec, lanes, across, cross_depth, cross_depth),
+    )
+    if not can_loop:
+        outputs = min(_SUM_REGISTERS // 2, slide.taps // slide.inputs + 1)
+        return Slide("long", outputs, 1, slide.depth, outputs), rounds
+    # A third band spares loads where the weights come from memory.
+    if bands == 2 and not quantized and 3 * slide.ages <= _SUM_REGISTERS and step > 2 * TARGET.registers:
+        wider = _whole_cross(spec, lanes, across, cross_depth, 3, slide)
+        if _products(wider) * slide.taps <= _MOST_IN_A_STEP:
+            return slide, wider
+    return slide, cross if step <= (_MOST_IN_A_STEP // 2 if quantized else _MOST_IN_A_STEP) else rounds
+
+
+def _whole_cross(
+    spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, bands: int, slide: Slide
+) -> Cross:
+    """All cross taps in one round. Bands share their rows where that takes fewer instructions."""
+    rows = window.kernel + -window.kernel % depth
+    covers, pitch = _cover(spec, lanes, window, depth, rows)
+    apart = Cross(window.kernel, bands, rows + -rows % covers, depth, False, covers, pitch)
+    stride = lattice(window)[1]
+    if lanes.pixels > 1 or stride >= window.kernel:
+        return apart
+
+    def instructions(cross: Cross) -> int:
+        loads = sum(cross.owner(row) is not None for row in range(cross.rows))
+        return _products(cross) * slide.taps + loads * slide.inputs
+
+    return min(apart, apart._replace(spacing=stride), key=instructions)
+
+
+def _cover(spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, rows: int) -> tuple[int, int]:
+    """How many rows to take out of one load, and their pitch. Only pixels of one row lie that close."""
+    pitch = lanes.pixel_pitch // window.stride * window.dilation
+    if pitch == 0 or spec.padding_mode != "constant":
+        return 1, 0
+    width, extent = vector_lanes(spec.sum_dtype.itemsize), int(np.ptp(lanes.offsets())) + 1
+    # One instruction permutes two registers of floats, or all the bytes that a mask can cover.
+    reach = min(MAX_WINDOW, 4 * width) if spec.weights_quant else 2 * width
+    fitting = (reach - extent) // abs(pitch) + 1
+    covers = rows if fitting >= window.kernel else min(rows, fitting - fitting % depth)
+    saves_loads = depth > 1 or covers * -(-extent // width) > 3
+    return (covers, pitch) if covers > 1 and saves_loads else (1, 0)
+
+
+def _products(cross: Cross) -> int:
+    return sum(map(len, cross.products().values()))
