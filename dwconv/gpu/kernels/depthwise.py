@@ -17,7 +17,7 @@ from dwconv.gpu.kernels.launch import Launch
 from dwconv.gpu.kernels.opencl import cl
 from dwconv.gpu.kernels.selection import Arrangement, select
 from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_of
-from dwconv.gpu.kernels.weights import Packed, pack
+from dwconv.gpu.kernels.weights import Packed, pack, traits
 
 _Bound = tuple[Launch, Packed]
 
@@ -26,7 +26,7 @@ class Depthwise:
     def __init__(self, spec: DepthwiseSpec, constants: Constants, example: Array | None) -> None:
         _fork.check()
         self._spec, self._constants = spec, constants
-        self._finite = constants.packed("finite", lambda: bool(np.isfinite(constants.weights).all()))
+        self._traits = traits(spec, constants)
         self._x_strides = c_strides(spec.input.shape, spec.input.dtype.itemsize)
         self._y_strides = c_strides(spec.output.shape, spec.output.dtype.itemsize)
         self._bound: BoundedCache[tuple[Device, Arrangement], _Bound] = BoundedCache(32)
@@ -95,20 +95,22 @@ class Depthwise:
             x = x.copy("K")
         strides, result = self._staged_strides(x), out
 
-        def convolve(lane: staging.Lane, start: int) -> None:
-            piece = slice(start, start + images) if len(starts) > 1 else slice(None)
-            source, target = x[piece], result[piece]
+        def piece(start: int) -> staging.Piece:
+            part = slice(start, start + images) if len(starts) > 1 else slice(None)
+            source, target = x[part], result[part]
             launch, packed = self._bind_dense(device, min(images, spec.batch - start), strides)
-            x_pinned, x_buffer = lane.inward.pinned(source.nbytes), lane.inward.buffer(source.nbytes)
-            y_pinned, y_buffer = lane.outward.pinned(target.nbytes), lane.outward.buffer(target.nbytes)
-            np.ndarray(source.shape, source.dtype, x_pinned, 0, strides)[...] = source
-            upload = cl.enqueue_copy(lane.queue, x_buffer, x_pinned, is_blocking=False)
-            launch.enqueue(lane.queue, packed, x_buffer, y_buffer, (0, 0), None)
-            cl.enqueue_copy(lane.queue, y_pinned, y_buffer)
-            upload.wait()
-            target[...] = np.ndarray(target.shape, target.dtype, y_pinned)
 
-        staging.in_lanes(device, starts, convolve)
+            def submit(lane: staging.Lane, x_pinned: NDArray[Any], y_pinned: NDArray[Any]) -> list[Any]:
+                x_buffer, y_buffer = lane.inward.buffer(source.nbytes), lane.outward.buffer(target.nbytes)
+                return [
+                    cl.enqueue_copy(lane.queue, x_buffer, x_pinned, is_blocking=False),
+                    launch.enqueue(lane.queue, packed, x_buffer, y_buffer, (0, 0), None),
+                    cl.enqueue_copy(lane.queue, y_pinned, y_buffer, is_blocking=False),
+                ]
+
+            return staging.Piece(submit, source, target, strides)
+
+        staging.pipeline(device, [piece(start) for start in starts])
         return out
 
     def _images_per_piece(self) -> int:
@@ -116,11 +118,11 @@ class Depthwise:
         if spec.batch < 2:
             return 1
         image_bytes = max(self._x_strides[0], self._y_strides[0])
-        most = max(min(staging.PIECE_BYTES, self._device.max_allocation) // image_bytes, 1)
+        most = max(staging.piece_bytes(spec.batch * image_bytes, self._device) // image_bytes, 1)
         return -(-spec.batch // -(-spec.batch // most))
 
     def _staged_strides(self, x: NDArray[Any]) -> tuple[int, ...]:
-        """Dense, with an image's axes in the order that `x` has them in memory: staging transposes nothing."""
+        """Dense, with an image's axes in the order of `x`'s memory, so that staging transposes nothing."""
         if x.flags.c_contiguous:
             return self._x_strides
         batched = "N" in self._spec.axes
@@ -138,7 +140,7 @@ class Depthwise:
         spec = self._spec
         if spec.input.dtype == np.float64 and not device.has_float64:
             raise device.failure("take x", "it has no float64; use float32 or backend='cpu'")
-        launch = select(spec, arrangement, device, self._finite)
+        launch = select(spec, arrangement, device, self._traits)
         if launch is None:
             return None
         packed = pack(spec, self._constants, launch.tile.family, device)

@@ -91,7 +91,9 @@ class Device:
     def _compile(self, source: Source, ptx: int) -> Any:
         defines = [f"-D{name}={value}" for name, value in (*source.defines, ("PTX", ptx))]
         program = cl.Program(self.context, source.text)
-        return program.build(["-cl-std=CL1.2", "-w", *defines], [self.cl_device])
+        # NVIDIA's driver leaves a remark in every build log, which PyOpenCL turns into a warning.
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return program.build(["-cl-std=CL1.2", "-w", *defines], [self.cl_device])
 
     def constant(self, values: NDArray[Any]) -> Any:
         """A read-only buffer with a copy of `values`."""

@@ -2,6 +2,7 @@
 //
 // ACTIVATION: one of the names below. 8-bit results take IDENTITY, CLAMP or TABLE.
 // ROUNDING: for 8-bit results, one of the rules below.
+// ALL_QUICK: every channel can be requantized the quick way, so the other is left out.
 // LANES, COLUMNS: the neighbouring channels, and the columns, that a work-item finishes at once.
 // STORE_RUN: the neighbouring columns in one store, where LANES is 1.
 
@@ -87,7 +88,7 @@ INLINE int requantize(number wrapped, const Finish *finish, int lane, Epilogue e
     int left = numbers[LEFT_SHIFT * channels], right = numbers[RIGHT_SHIFT * channels];
     // A multiplier with a left shift is at least 1, so larger sums saturate the result anyway.
     if (left) sum = clamp(sum, -512, 512) * (1 << left);
-    long product = (long)sum * (int)finish->multiplier[lane];
+    long product = wide_multiply_add(sum, finish->multiplier[lane], 0);
     int high = (product + (ROUNDING == DOUBLE || !right ? 1 << 30 : 0)) >> 31;
     int halves = right ? (high - (ROUNDING == DOUBLE && high < 0)) >> (right - 1) : 0;
     return clamp(right ? (halves >> 1) + (halves & 1) : high, -512, 512) + epilogue.zero_point;
@@ -101,7 +102,7 @@ INLINE int requantize_quickly(int sum, const Finish *finish, int lane, Epilogue 
     return rescale_float(sum, finish->multiplier[lane]) + epilogue.zero_point;
 #else
     long nudge = upsample((int)finish->nudge[lane], ROUNDING == DOUBLE ? 1u << 31 : 0u);
-    int high = ((long)(sum + sum) * (int)finish->multiplier[lane] + nudge) >> 32;
+    int high = wide_multiply_add(sum + sum, finish->multiplier[lane], nudge) >> 32;
     return (high + (ROUNDING == DOUBLE ? sum >> 31 : 0)) >> finish->shift[lane];
 #endif
 }
@@ -193,7 +194,7 @@ INLINE void finish_row(
 #if OUTPUT == INT32
     EACH_RESULT = saturated(sums[lane][column], finish->numbers + lane, epilogue.channels);
 #elif QUANTIZED
-    if (finish->is_quick) {
+    if (ALL_QUICK || finish->is_quick) {
         EACH_RESULT = requantize_quickly(sums[lane][column], finish, lane, epilogue);
     } else {
         EACH_RESULT = requantize(sums[lane][column], finish, lane, epilogue);
@@ -205,7 +206,7 @@ INLINE void finish_row(
     UNROLLED(store, COLUMNS / STORE_RUN) {
         Packet packet = pack_results(results + store * STORE_COUNT);
         int column = store * STORE_RUN;
-        long offset = STORE_RUN > 1 ? column * OUTPUT_BYTES : (long)column * pitch;
-        if (column == 0 || column < count) store_packet(at + offset, STORE_COUNT * OUTPUT_BYTES, &packet);
+        global uchar *to = STORE_RUN > 1 || column == 0 ? at + column * OUTPUT_BYTES : ALONG_ROW(at, column, pitch);
+        if (column == 0 || column < count) store_packet(to, STORE_COUNT * OUTPUT_BYTES, &packet);
     }
 }

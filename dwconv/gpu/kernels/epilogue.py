@@ -39,23 +39,29 @@ def argument(epilogue: Epilogue, requant: Requantization | None, channels: int) 
     return reals.tobytes() + struct.pack("4i", *integers, channels)
 
 
+def quick_shifts(bias: NDArray[Any], reach: int, requant: Requantization) -> NDArray[np.int64]:
+    """0 for a channel that needs the careful requantization. Sums end at most `reach` from the bias."""
+    largest = np.abs(bias.astype(np.int64)) + reach
+    if requant.rule.startswith("float"):
+        return (largest < 2**31).astype(np.int64)
+    shift = np.where(requant.mantissa == 0, 1, requant.right)
+    return np.where((largest < 2**30) & (shift < 22), shift, 0)
+
+
 def integer_numbers(
-    bias: NDArray[Any], offset: NDArray[Any] | int, reach: NDArray[Any], requant: Requantization | None
+    bias: NDArray[Any], offset: NDArray[Any] | int, reach: int, requant: Requantization | None
 ) -> NDArray[np.uint8]:
-    """The rows of `numbers`. Sums begin at bias + offset, and end at most `reach` from the bias."""
+    """The rows of `numbers`. Sums begin at bias + offset."""
     bias = bias.astype(np.int64)
     rows = np.zeros((7, len(bias)), np.int64)
     start, multiplier, nudge, quick_shift, plain_bias, left, right = rows
     start[:], plain_bias[:] = bias + offset, bias
-    largest = np.abs(bias) + reach
-    if requant is not None and requant.rule.startswith("float"):
-        multiplier[:] = requant.multiplier.view(np.int32)
-        quick_shift[:] = largest < 2**31
-    elif requant is not None:
-        multiplier[:], left[:], right[:] = requant.mantissa, requant.left, requant.right
-        shift = np.where(multiplier == 0, 1, right)
-        nudge[:] = (1 << shift >> 1) + (requant.zero_point << shift)
-        quick_shift[:] = np.where((largest < 2**30) & (np.abs(nudge) < 2**30), shift, 0)
+    if requant is not None:
+        quick_shift[:], left[:], right[:] = quick_shifts(bias, reach, requant), requant.left, requant.right
+        multiplier[:] = (
+            requant.multiplier.view(np.int32) if requant.rule.startswith("float") else requant.mantissa
+        )
+        nudge[:] = (1 << quick_shift >> 1) + (requant.zero_point << quick_shift)
     packed = rows.astype(np.uint32).view(np.uint8).ravel()
     if requant is None or requant.table is None:
         return packed

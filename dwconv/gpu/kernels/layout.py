@@ -28,6 +28,9 @@ class Tile(NamedTuple):
     """The steps by which the sliding kernel's loads lead."""
     group: int = 128
     unrolled: int = 0
+    """1 builds the rows into the sliding kernel."""
+    lead: int = 0
+    """The MiB by which the sliding kernel prefetches its input."""
 
 
 class Layout(NamedTuple):
@@ -49,7 +52,7 @@ def lay_out(problem: Problem, tile: Tile, device: Device) -> Layout | None:
     )
     if not (in_range and problem.can_tile and max(problem.rows.step, problem.columns.step) <= MAX_STEP):
         return None
-    return _sliding(problem, tile) if tile.family == "sliding" else _staged(problem, tile, device)
+    return _sliding(problem, tile, device) if tile.family == "sliding" else _staged(problem, tile, device)
 
 
 def sliding_registers(problem: Problem, tile: Tile) -> int:
@@ -78,12 +81,12 @@ def _general(problem: Problem, tile: Tile) -> Layout:
         "22q4i", *problem.x.strides, *problem.y.strides, *windows, problem.outputs, spec.multiplier,
         problem.channels_last, PADDING_MODES.index(spec.padding_mode), _input_zero(problem), 0,
     )  # fmt: skip
-    defines = _common_defines(problem) | {"LANES": 1, "COLUMNS": 1, "STORE_RUN": 1}
+    defines = _common_defines(problem) | {"LANES": 1, "COLUMNS": 1, "STORE_RUN": 1, "ALL_QUICK": 0}
     source = Source.of((*epilogue.FILES, "window", "general"), defines)
     return Layout("general", source, geometry, min(_ceil(problem.outputs, tile.group), 2**20))
 
 
-def _sliding(problem: Problem, tile: Tile) -> Layout | None:
+def _sliding(problem: Problem, tile: Tile, device: Device) -> Layout | None:
     spec = problem.spec
     if problem.max_lanes % tile.lanes or sliding_registers(problem, tile) > MAX_REGISTERS:
         return None
@@ -98,11 +101,34 @@ def _sliding(problem: Problem, tile: Tile) -> Layout | None:
         "SKIP": -spec.columns.before % run,
         "AHEAD": tile.ahead,
     }
+    if device.is_gpu:  # where builds are quick, and every instruction counts
+        defines |= (
+            {
+                "CHANNELS": spec.out_channels,
+                "DEPTH_MULTIPLIER": spec.multiplier,
+                "X_COLUMN": problem.x.column,
+                "Y_COLUMN": problem.y.column,
+                "DILATION": problem.columns.dilation,
+                "SPACING": problem.columns.spacing,
+            }
+            if problem.has_fixed_pitch
+            else {}
+        )
     if tile.unrolled:
         defines["UNROLLED_ROWS"] = tile.rows
     source = Source.of((*epilogue.FILES, "window", "taps", "sliding"), defines)
-    geometry = _tiling(problem, tile.rows, tile.columns, blocks, count)
-    return Layout(_name(problem, tile), source, geometry, _ceil(count, tile.group))
+    groups = _ceil(count, tile.group)
+    geometry = _tiling(problem, tile.rows, tile.columns, blocks, count, _prefetching(problem, tile, groups))
+    return Layout(_name(problem, tile), source, geometry, groups)
+
+
+def _prefetching(problem: Problem, tile: Tile, groups: int) -> tuple[int, ...]:
+    """Groups work through a dense input from its start to its end, so each takes an equal share of it."""
+    share = problem.dense_bytes // groups // 16 * 16
+    if tile.lead <= 0 or not 0 < share <= 2**20:
+        return 0, 0, 0
+    lead = min((tile.lead << 20) // share, groups)
+    return share, lead, groups - lead
 
 
 def _staged(problem: Problem, tile: Tile, device: Device) -> Layout | None:
@@ -146,7 +172,16 @@ def _staged(problem: Problem, tile: Tile, device: Device) -> Layout | None:
         "FILTER_PITCH": filter_pitch(spec),
     }
     source = Source.of((*epilogue.FILES, "window", "taps", "staged"), defines)
-    staging = (*_divisor(planes), *_divisor(across), *_divisor(staged_columns), row_pitch, plane_pitch)
+    staging = (
+        0,
+        0,
+        0,
+        *_divisor(planes),
+        *_divisor(across),
+        *_divisor(staged_columns),
+        row_pitch,
+        plane_pitch,
+    )
     geometry = _tiling(problem, down * tile.rows, across * tile.columns, blocks, count, staging)
     return Layout(
         _name(problem, tile), source, geometry, count, planes * plane_pitch * spec.sum_dtype.itemsize
@@ -171,6 +206,7 @@ def _tile_defines(problem: Problem, tile: Tile, lanes: int) -> dict[str, object]
         "ROW_STEP": problem.rows.step,
         "COLUMN_STEP": problem.columns.step,
         "PADDING": spec.padding_mode.upper(),
+        "ALL_QUICK": int(problem.is_quick),
         "HAS_WEIGHTS_ZERO": int(has_weights_zero(spec)),
         "CHANNELS_LAST": int(problem.channels_last),
         "LANES": lanes,
@@ -184,14 +220,13 @@ def _load_run(problem: Problem, tile: Tile) -> int:
 
 
 def _tiling(
-    problem: Problem, rows: int, columns: int, blocks: int, count: int, staging: tuple[int, ...] = (0,) * 11
+    problem: Problem, rows: int, columns: int, blocks: int, count: int, rest: tuple[int, ...]
 ) -> bytes:
-    """The `Tiling` struct."""
-    return struct.pack(
-        "8q52I", *problem.x.strides, *problem.y.strides, *_axis(problem.rows, rows), *_axis(problem.columns, columns),
-        *_divisor(blocks), *_divisor(problem.spec.multiplier), count, (_input_zero(problem) & 255) * 0x01010101,
-        *staging, 0,
-    )  # fmt: skip
+    """The `Tiling` struct. Fields after `rest` are 0."""
+    fields = [*_axis(problem.rows, rows), *_axis(problem.columns, columns)]
+    fields += [*_divisor(blocks), *_divisor(problem.spec.multiplier), count]
+    fields += [(_input_zero(problem) & 255) * 0x01010101, *rest]
+    return struct.pack("8q54I", *problem.x.strides, *problem.y.strides, *fields, *[0] * (54 - len(fields)))
 
 
 def _axis(axis: Axis, tile: int) -> tuple[int, ...]:

@@ -13,11 +13,46 @@
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 
+// a * b + c. Left to itself, the compiler makes five instructions of it.
+INLINE long wide_multiply_add(int a, int b, long c) {
+#if PTX
+    long result;
+    __asm__("{ .reg .b32 l, h; mov.b64 {l, h}, %3; mad.lo.cc.s32 l, %1, %2, l; madc.hi.s32 h, %1, %2, h;"
+            "mov.b64 %0, {l, h}; }" : "=l"(result) : "r"(a), "r"(b), "l"(c));
+    return result;
+#else
+    return (long)a * b + c;
+#endif
+}
+
+// The address `index` steps of `pitch` bytes on.
+#if PTX
+#define STEPPED(at, index, pitch) ((global uchar *)wide_multiply_add(index, pitch, (long)(at)))
+#else
+#define STEPPED(at, index, pitch) ((global uchar *)(at) + (long)(index) * (int)(pitch))
+#endif
+
+// The same for an index and a pitch that are constants when CHANNELS is defined, and should then fold.
+#ifdef CHANNELS
+#define ALONG_ROW(at, index, pitch) ((global uchar *)(at) + (long)(index) * (int)(pitch))
+#else
+#define ALONG_ROW STEPPED
+#endif
+
+// A hint to bring memory into the last-level cache. The address and the size are multiples of 16.
+INLINE void prefetch_bytes(const global uchar *at, uint bytes) {
+#if PTX >= 90
+    __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"((long)at), "r"(bytes));
+#else
+    prefetch(at, bytes);
+#endif
+}
+
 // Four of the eight bytes of (low, high), each named by one hexadecimal digit of `selector`.
 INLINE uint permute_bytes(uint low, uint high, uint selector) {
     uint result = 0;
 #if PTX
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
 #else
     UNROLLED(i, 4) {
         uint digit = selector >> 4 * i;
@@ -32,9 +67,9 @@ INLINE uint dot_bytes(uint bytes, bool is_signed, uint signed_bytes, uint sum) {
 #if PTX >= 61
     uint result;
     if (is_signed)
-        asm("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(bytes), "r"(signed_bytes), "r"(sum));
+        __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(bytes), "r"(signed_bytes), "r"(sum));
     else
-        asm("dp4a.u32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(bytes), "r"(signed_bytes), "r"(sum));
+        __asm__("dp4a.u32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(bytes), "r"(signed_bytes), "r"(sum));
     return result;
 #else
     UNROLLED(i, 4) {
@@ -50,10 +85,10 @@ INLINE uint saturate_to_bytes(int a, int b, int c, int d, bool is_signed) {
 #if PTX >= 75
     uint result;
     if (is_signed)
-        asm("{ .reg .b32 t; cvt.pack.sat.s8.s32.b32 t, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, t; }"
+        __asm__("{ .reg .b32 t; cvt.pack.sat.s8.s32.b32 t, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, t; }"
             : "=r"(result) : "r"(a), "r"(b), "r"(c), "r"(d));
     else
-        asm("{ .reg .b32 t; cvt.pack.sat.u8.s32.b32 t, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, t; }"
+        __asm__("{ .reg .b32 t; cvt.pack.sat.u8.s32.b32 t, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, t; }"
             : "=r"(result) : "r"(a), "r"(b), "r"(c), "r"(d));
     return result;
 #else
@@ -68,9 +103,9 @@ INLINE float widen_half(uint pair, int which) {
 #if PTX
     float result;
     if (which)
-        asm("{ .reg .b16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h; }" : "=f"(result) : "r"(pair));
+        __asm__("{ .reg .b16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h; }" : "=f"(result) : "r"(pair));
     else
-        asm("{ .reg .b16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l; }" : "=f"(result) : "r"(pair));
+        __asm__("{ .reg .b16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l; }" : "=f"(result) : "r"(pair));
     return result;
 #else
     ushort bits = pair >> 16 * which;
@@ -81,7 +116,7 @@ INLINE float widen_half(uint pair, int which) {
 INLINE uint narrow_to_halves(float lower, float upper) {
 #if PTX >= 80
     uint pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
     return pair;
 #else
     ushort low, high;
@@ -95,7 +130,7 @@ INLINE uint narrow_to_halves(float lower, float upper) {
 INLINE float clamp_float(float value, float low, float high) {
 #if PTX >= 80
     float result;
-    asm("{ .reg .f32 t; max.NaN.f32 t, %1, %2; min.NaN.f32 %0, t, %3; }"
+    __asm__("{ .reg .f32 t; max.NaN.f32 t, %1, %2; min.NaN.f32 %0, t, %3; }"
         : "=f"(result) : "f"(value), "f"(low), "f"(high));
     return result;
 #else

@@ -44,7 +44,7 @@ class Placement(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """A window without its dilation: outputs `spacing` apart read inputs `dilation` apart, `step` at a time."""
+    """A window undilated: outputs `spacing` apart read inputs `dilation` apart, `step` at a time."""
 
     window: Window
     dilation: int
@@ -87,10 +87,12 @@ class Problem:
         y_strides: tuple[int, ...],
         x_address: int = 0,
         y_address: int = 0,
+        is_quick: bool = True,
     ) -> None:
-        """The batch may be a part of the spec's."""
-        self.spec, self.batch = spec, batch
+        """The batch may be a part of the spec's. `is_quick`: no channel needs the careful requantization."""
+        self.spec, self.batch, self.is_quick = spec, batch, is_quick
         self.rows, self.columns = Axis.of(spec.rows), Axis.of(spec.columns)
+        self.taps = spec.rows.kernel * spec.columns.kernel
         self.quantized = spec.weights_quant is not None
 
         def place(strides: tuple[int, ...], shape: tuple[int, ...], address: int, itemsize: int) -> Placement:
@@ -137,6 +139,28 @@ class Problem:
     @cached_property
     def max_store_run(self) -> int:
         return math.gcd(self.y.column_run, self.spec.columns.out) if self.columns.spacing == 1 else 1
+
+    @cached_property
+    def dense_bytes(self) -> int:
+        """The size of the input if it is one aligned block with its images in order, else 0."""
+        spec, extent = self.spec, self.x.itemsize
+        sizes = (spec.rows.size, spec.columns.size, spec.channels)
+        for stride, size in [
+            *sorted(zip(self.x.strides[1:], sizes, strict=True)),
+            (self.x.image, self.batch),
+        ]:
+            if size > 1 and stride != extent:
+                return 0
+            extent *= size
+        return 0 if self.x.address else extent
+
+    @property
+    def has_fixed_pitch(self) -> bool:
+        """Whether the bytes between columns follow from the channels, not from the image's size."""
+        pairs = ((self.x, self.spec.channels), (self.y, self.spec.out_channels))
+        return all(
+            tensor.column in (0, tensor.itemsize, channels * tensor.itemsize) for tensor, channels in pairs
+        )
 
     @cached_property
     def can_tile(self) -> bool:

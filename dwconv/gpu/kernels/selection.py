@@ -10,24 +10,25 @@ from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.launch import Launch, build
 from dwconv.gpu.kernels.layout import Tile
 from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.weights import Traits
 
 Arrangement = tuple[int, tuple[int, ...], tuple[int, ...], int, int]
 """A Problem's batch, strides and addresses modulo 16."""
 
 
-def select(spec: DepthwiseSpec, arrangement: Arrangement, device: Device, finite: bool) -> Launch | None:
-    """None if the elements are not aligned. `finite` says that no weight is NaN or infinite."""
-    return _select(spec, arrangement, device, finite, tuning_file.current(device))
+def select(spec: DepthwiseSpec, arrangement: Arrangement, device: Device, traits: Traits) -> Launch | None:
+    """None if the elements are not aligned."""
+    return _select(spec, arrangement, device, traits, tuning_file.current(device))
 
 
 @lru_cache(maxsize=512)
 def _select(
-    spec: DepthwiseSpec, arrangement: Arrangement, device: Device, finite: bool, tuned: tuning_file.Tiles
+    spec: DepthwiseSpec, arrangement: Arrangement, device: Device, traits: Traits, tuned: tuning_file.Tiles
 ) -> Launch | None:
-    problem = Problem(spec, *arrangement)
+    problem = Problem(spec, *arrangement, traits.quick)
     if not (problem.x.is_aligned and problem.y.is_aligned):
         return None
-    if not finite:
+    if not traits.finite:
         # Zeros of padding times such a weight are NaN, and only this kernel multiplies them all.
         return build(problem, Tile("general", group=min(128, device.max_group)), device)
     if tile := tuned.by_id.get(problem.id):

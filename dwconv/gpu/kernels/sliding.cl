@@ -6,6 +6,9 @@
 // LOAD_LANES: the neighbouring input channels in one load.
 // LOAD_RUN: the neighbouring columns in one load, where LANES is 1.
 // AHEAD: the steps by which loads run ahead of the arithmetic.
+// UNROLLED_ROWS: if defined, the rows of a tile. Otherwise they are an argument, and the slide is a loop.
+// CHANNELS, DEPTH_MULTIPLIER, X_COLUMN, Y_COLUMN, DILATION, SPACING: if defined, the arguments that do not depend
+// on the image's size. As constants they turn most address arithmetic into the offsets of loads and stores.
 
 #define OPEN_ROWS CEIL_DIV(KERNEL_ROWS, ROW_STEP)
 #define FRESH_ROWS LEAST(ROW_STEP, KERNEL_ROWS)
@@ -20,15 +23,19 @@ INLINE void fetch(
     UNROLLED(fresh, FRESH_ROWS) {
         int index = step * ROW_STEP + fresh;
         int row = source(place.rows.input + index * tiling.rows.dilation, tiling.rows.size, PADDING);
-        uint width = (index < needed) & ((uint)row < (uint)tiling.rows.size) ? tiling.columns.size : 0;
-        const global uchar *line = x + (long)row * (int)tiling.x.row;
+        bool is_inside = (index < needed) & ((uint)row < (uint)tiling.rows.size);
+        UNROLLED(load, LOADS) packets[fresh][load] = packet_of(QUANTIZED ? tiling.padding : 0);
+#ifdef UNROLLED_ROWS
+        if (!is_inside) continue;  // in a loop, this branch would make the arithmetic wait for the loads
+#endif
+        uint width = is_inside ? tiling.columns.size : 0;
+        const global uchar *line = STEPPED(x, row, tiling.x.row);
         UNROLLED(load, LOADS) {
-            int column = place.columns.input + (LOAD_RUN > 1 ? load * LOAD_RUN - SKIP : load * tiling.columns.dilation);
-            column = source(column, tiling.columns.size, PADDING);
-            long offset = LOAD_RUN > 1 ? ((long)place.columns.input + load * LOAD_RUN - SKIP) * INPUT_BYTES
-                                       : (long)column * (int)tiling.x.column;
-            packets[fresh][load] = packet_of(QUANTIZED ? tiling.padding : 0);
-            if ((uint)column < width) packets[fresh][load] = load_packet(line + offset, LOAD_BYTES);
+            int distance = load * LOAD_RUN * tiling.columns.dilation;
+            int column = source(place.columns.input - SKIP + distance, tiling.columns.size, PADDING);
+            const global uchar *at = PADDING == CONSTANT ? ALONG_ROW(line, distance, tiling.x.column)
+                                                         : STEPPED(line, column, tiling.x.column);
+            if ((uint)column < width) packets[fresh][load] = load_packet(at, LOAD_BYTES);
         }
     }
 }
@@ -59,13 +66,26 @@ kernel void sliding(
     const global uchar *restrict x, global uchar *restrict y, long x_offset, long y_offset,
     const global number *restrict weights, const global number *restrict numbers, Epilogue epilogue, Tiling tiling
 ) {
+#ifdef CHANNELS
+    epilogue.channels = CHANNELS;
+    tiling.x.column = X_COLUMN, tiling.y.column = Y_COLUMN;
+    tiling.columns.dilation = DILATION, tiling.columns.spacing = SPACING;
+    if (SPACING == 1) SET_TO_ONE(tiling.columns.phases), SET_TO_ONE(tiling.columns.by_spacing);
+    if (DEPTH_MULTIPLIER == 1) SET_TO_ONE(tiling.multiplier);
+#endif
+    if (LOAD_RUN > 1) tiling.x.column = INPUT_BYTES, tiling.columns.dilation = 1;
+    // Registers cannot hold enough loads in flight to keep memory busy, so each group asks for a later one's input.
+    if (get_local_id(0) == 0 && get_group_id(0) < tiling.leaders)
+        prefetch_bytes(x + x_offset + (get_group_id(0) + tiling.lead) * tiling.share, tiling.share);
+
     if (get_global_id(0) >= tiling.count) return;
     Place place = place_of(get_global_id(0), tiling);
     if (place.columns.count == 0) return;
-    int channel = place.block * LANES;
+    uint channel = place.block * LANES;
     x += x_offset + place.image * tiling.x.image + quotient(channel, tiling.multiplier) * tiling.x.channel;
-    y += y_offset + place.image * tiling.y.image + channel * tiling.y.channel
-        + (long)place.rows.output * (int)tiling.y.row + (long)place.columns.output * (int)tiling.y.column;
+    if (PADDING == CONSTANT) x = STEPPED(x, place.columns.input - SKIP, tiling.x.column);
+    y += y_offset + place.image * tiling.y.image + channel * tiling.y.channel;
+    y = STEPPED(STEPPED(y, place.rows.output, tiling.y.row), place.columns.output, tiling.y.column);
     int rows = place.rows.count, needed = (rows - 1) * ROW_STEP + KERNEL_ROWS;
 
     Packet fetched[AHEAD][FRESH_ROWS][LOADS];
@@ -74,7 +94,8 @@ kernel void sliding(
     number filter[KERNEL_ROWS + HAS_WEIGHTS_ZERO][LANES][TAP_NUMBERS];
     UNROLLED(row, KERNEL_ROWS + HAS_WEIGHTS_ZERO) UNROLLED(tap, TAP_NUMBERS) {
         number lanes[LANES];
-        load_numbers(lanes, weights + ((row * TAP_NUMBERS + tap) * epilogue.channels + channel), LANES);
+        const global uchar *at = ALONG_ROW(weights + channel, epilogue.channels, (row * TAP_NUMBERS + tap) * sizeof(number));
+        load_numbers(lanes, (const global number *)at, LANES);
         UNROLLED(lane, LANES) filter[row][lane][tap] = lanes[lane];
     }
     Finish finish = load_finish(numbers, channel, epilogue);
@@ -127,7 +148,7 @@ kernel void sliding(
                     if (HAS_WEIGHTS_ZERO) EACH_SUM sums[age][lane][column] -= closing[lane][column];
                     int pitch = (int)tiling.y.column * tiling.columns.spacing;
                     finish_row(y, pitch, place.columns.count, sums[age], &finish, epilogue);
-                    y += tiling.y.row * tiling.rows.spacing;
+                    y = STEPPED(y, tiling.rows.spacing, tiling.y.row);
                 }
             }
         }

@@ -22,12 +22,12 @@ INLINE void read_quads(number *into, const local number *from, int count) {
 INLINE void stage_column(
     local number *into, const global uchar *restrict x, Place place, int index, int first, int end, Tiling tiling
 ) {
-    long offsets[PER_NUMBER];
+    const global uchar *tops[PER_NUMBER];
     int ends[PER_NUMBER];
     UNROLLED(i, PER_NUMBER) {
         int column = place.columns.input + (index * PER_NUMBER + i) * tiling.columns.dilation;
         column = source(column, tiling.columns.size, PADDING);
-        offsets[i] = (long)column * (int)tiling.x.column;
+        tops[i] = STEPPED(x, column, tiling.x.column);
         ends[i] = (uint)column < (uint)tiling.columns.size ? end : 0;
     }
     for (; first < end; first += ROWS_IN_FLIGHT) {
@@ -36,7 +36,7 @@ INLINE void stage_column(
             int row = source(place.rows.input + (first + turn) * tiling.rows.dilation, tiling.rows.size, PADDING);
             packets[turn][i] = packet_of(QUANTIZED ? tiling.padding : 0);
             if (first + turn < ends[i])
-                packets[turn][i] = load_packet(x + offsets[i] + (long)row * (int)tiling.x.row, INPUT_BYTES);
+                packets[turn][i] = load_packet(STEPPED(tops[i], row, tiling.x.row), INPUT_BYTES);
         }
         UNROLLED(turn, ROWS_IN_FLIGHT) {
             const Packet *row = packets[turn];
@@ -123,11 +123,11 @@ kernel void staged(
         }
     }
 
-    y += y_offset + place.image * tiling.y.image + channel * tiling.y.channel
-        + (place.rows.output + (int)down * ROWS * tiling.rows.spacing) * tiling.y.row
-        + (place.columns.output + across * COLUMNS * tiling.columns.spacing) * tiling.y.column;
+    y += y_offset + place.image * tiling.y.image + channel * tiling.y.channel;
+    y = STEPPED(y, place.rows.output + down * ROWS * tiling.rows.spacing, tiling.y.row);
+    y = STEPPED(y, place.columns.output + across * COLUMNS * tiling.columns.spacing, tiling.y.column);
     UNROLLED(i, ROWS) if (i < rows) {
         int pitch = (int)tiling.y.column * tiling.columns.spacing;
-        finish_row(y + i * tiling.rows.spacing * tiling.y.row, pitch, columns, sums[i], &finish, epilogue);
+        finish_row(STEPPED(y, i * tiling.rows.spacing, tiling.y.row), pitch, columns, sums[i], &finish, epilogue);
     }
 }

@@ -1,16 +1,15 @@
-"""Host arrays on their way through a device: in pieces, through pinned memory, several pieces at a time.
+"""Host arrays on their way through a device: in pieces, through pinned memory.
 
-A piece is copied to pinned memory, uploaded, computed, downloaded and copied out, all by one thread on a
-queue of its own. So one piece's transfers overlap another's kernel, and a third's copies on the host.
+While the device uploads, computes and downloads one piece, the host's threads copy the next one into
+pinned memory and the one before out of it. Those copies are the slowest stage.
 """
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, TypeVar
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +17,17 @@ from numpy.typing import NDArray
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.opencl import cl
 
-PIECE_BYTES = 4 << 20
-"""Large enough to hide the cost of a transfer's start, small enough to stay in the host's cache."""
-MAX_THREADS = 8
+LEAST_PIECE_BYTES = 8 << 20
+MOST_PIECE_BYTES = 32 << 20
+PIECES = 6
+LANES = 3
+THREADS = min(os.cpu_count() or 1, 12)
+_BYTES_PER_THREAD = 4 << 20
+"""Waking a thread for less costs more than it gains."""
+_NOTHING = np.empty(0, np.uint8)
 
-Piece = TypeVar("Piece")
+_Copy = tuple[NDArray[Any], NDArray[Any]]
+"""A target and its source."""
 
 
 class Port:
@@ -30,7 +35,7 @@ class Port:
 
     def __init__(self, device: Device, queue: Any) -> None:
         self._device, self._queue = device, queue
-        self._pinned: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._pinned: NDArray[np.uint8] = _NOTHING
         self._buffer: Any = None
 
     def pinned(self, nbytes: int) -> NDArray[np.uint8]:
@@ -48,12 +53,12 @@ class Port:
 
     def trim(self) -> None:
         """Pinned memory is scarce, so what one huge image took is not kept."""
-        if len(self._pinned) > 16 * PIECE_BYTES:
-            self._pinned, self._buffer = np.empty(0, np.uint8), None
+        if len(self._pinned) > 2 * MOST_PIECE_BYTES:
+            self._pinned, self._buffer = _NOTHING, None
 
     def _rounded(self, nbytes: int) -> int:
         self._device.check_allocation(nbytes)
-        return min(1 << (nbytes - 1).bit_length(), nbytes + PIECE_BYTES, self._device.max_allocation)
+        return min(1 << (nbytes - 1).bit_length(), nbytes + LEAST_PIECE_BYTES, self._device.max_allocation)
 
 
 class Lane:
@@ -62,46 +67,100 @@ class Lane:
         self.inward, self.outward = Port(device, self.queue), Port(device, self.queue)
 
 
-def in_lanes(device: Device, pieces: Sequence[Piece], work: Callable[[Lane, Piece], None]) -> None:
-    """Do `work` on every piece. It must leave its lane's queue finished."""
-    waiting, stop = iter(pieces), threading.Event()
+class Piece(NamedTuple):
+    submit: Callable[[Lane, NDArray[Any], NDArray[Any]], list[Any]]
+    """Enqueues the work from the pinned source to the pinned target, and returns its events."""
+    source: NDArray[Any] = _NOTHING
+    target: NDArray[Any] = _NOTHING
+    strides: tuple[int, ...] | None = None
+    """Of the source in pinned memory, if not C order."""
 
-    def drain() -> None:
+
+def piece_bytes(total: int, device: Device) -> int:
+    """Enough pieces to overlap, and few enough that the driver's cost for each does not show."""
+    return min(max(total // PIECES, LEAST_PIECE_BYTES), MOST_PIECE_BYTES, device.max_allocation)
+
+
+def pipeline(device: Device, pieces: Sequence[Piece]) -> None:
+    """Copies are queued a piece ahead, so the threads never wait. Only this thread calls the driver."""
+    filling: dict[int, tuple[NDArray[Any], list[Future[None]]]] = {}
+    computing: dict[int, tuple[NDArray[Any], list[Any]]] = {}
+    draining: dict[int, list[Future[None]]] = {}
+
+    def fill(index: int, lane: Lane) -> None:
+        source = pieces[index].source
+        pinned = lane.inward.pinned(source.nbytes)
+        staged = np.ndarray(source.shape, source.dtype, pinned, 0, pieces[index].strides)
+        filling[index] = pinned, _start_copy(staged, source)
+
+    def compute(index: int, lane: Lane) -> None:
+        inward, copies = filling[index]
+        _finish([*copies, *draining.get(index - LANES, ())])
+        outward = lane.outward.pinned(pieces[index].target.nbytes)
+        computing[index] = outward, pieces[index].submit(lane, inward, outward)
+        lane.queue.flush()
+
+    def drain(index: int, lane: Lane) -> None:
+        (pinned, events), target = computing.pop(index), pieces[index].target
+        cl.wait_for_events(events)
+        draining[index] = _start_copy(target, np.ndarray(target.shape, target.dtype, pinned))
+
+    with device.failing_to("move a host array"), _borrow(device) as lanes:
         try:
-            with device.failing_to("move a host array"), _borrow(device) as lane:
-                for piece in waiting:
-                    work(lane, piece)
-                    if stop.is_set():
-                        return
-        except BaseException:
-            stop.set()
-            raise
+            for step in range(len(pieces) + 2):
+                for index, stage in ((step, fill), (step - 1, compute), (step - 2, drain)):
+                    if 0 <= index < len(pieces):
+                        stage(index, lanes[index % LANES])
+        finally:  # nothing may write to the caller's array after the call
+            _finish([copy for copies in draining.values() for copy in copies])
 
-    helpers = min(len(pieces), MAX_THREADS, max(os.cpu_count() or 1, 2)) - 1
-    if helpers < 1:
-        return drain()
-    with ThreadPoolExecutor(helpers, "dwconv-staging") as threads:
-        futures = [threads.submit(drain) for _ in range(helpers)]
-        drain()
-    for future in futures:
-        future.result()
+
+def _start_copy(target: NDArray[Any], source: NDArray[Any]) -> list[Future[None]]:
+    """One core cannot copy as fast as the bus does, so large arrays are shared among threads."""
+    parts = min(THREADS, round(target.nbytes / _BYTES_PER_THREAD))
+    if parts < 2:
+        target[...] = source
+        return []
+    return [_threads().submit(np.copyto, *part) for part in _split(target, source, parts)]
+
+
+def _finish(copies: list[Future[None]]) -> None:
+    if copies:
+        wait(copies)
+        for copy in copies:
+            copy.result()
+
+
+def _split(target: NDArray[Any], source: NDArray[Any], count: int) -> list[_Copy]:
+    if target.flags.c_contiguous and source.flags.c_contiguous:
+        target, source = target.reshape(-1), source.reshape(-1)
+    axis = max(range(target.ndim), key=lambda axis: (target.shape[axis] >= count, abs(target.strides[axis])))
+    size = target.shape[axis]
+    cuts = [(*[slice(None)] * axis, slice(size * i // count, size * (i + 1) // count)) for i in range(count)]
+    return [(target[cut], source[cut]) for cut in cuts]
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(THREADS, "dwconv-staging")
 
 
 @contextmanager
-def _borrow(device: Device) -> Iterator[Lane]:
-    """A lane on which something failed is not used again."""
+def _borrow(device: Device) -> Iterator[list[Lane]]:
+    """Lanes on which something failed are not used again."""
     idle = _idle_lanes(device)
     try:
-        lane = idle.pop()
+        lanes = idle.pop()
     except IndexError:
-        lane = Lane(device)
-    yield lane
-    lane.inward.trim()
-    lane.outward.trim()
-    if len(idle) < MAX_THREADS:
-        idle.append(lane)
+        lanes = [Lane(device) for _ in range(LANES)]
+    yield lanes
+    for lane in lanes:
+        lane.inward.trim()
+        lane.outward.trim()
+    if len(idle) < 4:
+        idle.append(lanes)
 
 
 @lru_cache(maxsize=4)
-def _idle_lanes(device: Device) -> list[Lane]:
+def _idle_lanes(device: Device) -> list[list[Lane]]:
     return []

@@ -37,42 +37,43 @@ def _upload(stream: Stream, values: NDArray[Any]) -> Array:
     if not array.size:
         return array
     source = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    size = staging.piece_bytes(array.nbytes, stream.device)
 
-    def send(lane: staging.Lane, start: int) -> None:
-        piece = source[start : start + staging.PIECE_BYTES]
-        pinned = lane.inward.pinned(len(piece))
-        pinned[:] = piece
-        cl.enqueue_copy(lane.queue, array.base_data, pinned, dst_offset=start)
+    def piece(start: int) -> staging.Piece:
+        def submit(lane: staging.Lane, pinned: NDArray[Any], _: NDArray[Any]) -> list[Any]:
+            return [cl.enqueue_copy(lane.queue, array.base_data, pinned, dst_offset=start, is_blocking=False)]
+
+        return staging.Piece(submit, source=source[start : start + size])
 
     with stream.device.failing_to(f"receive {array.nbytes} bytes"):
-        if array.nbytes <= staging.PIECE_BYTES:
+        if array.nbytes <= size:
             cl.enqueue_copy(stream.queue, array.base_data, source)
         else:
             stream.queue.finish()  # work on the block's last owner may still be queued
-            staging.in_lanes(stream.device, range(0, array.nbytes, staging.PIECE_BYTES), send)
+            staging.pipeline(stream.device, [piece(start) for start in range(0, array.nbytes, size)])
     return array
 
 
 def _download(name: str, array: Array) -> NDArray[Any]:
     _fork.check()
     stream = stream_of(name, array)
+    size = staging.piece_bytes(array.nbytes, stream.device)
     with stream.device.failing_to(f"return {array.nbytes} bytes"):
-        if (
-            array.nbytes <= staging.PIECE_BYTES
-            or not array.flags.c_contiguous
-            or hasattr(array.base_data, "svm_ptr")
-        ):
+        if array.nbytes <= size or not array.flags.c_contiguous or hasattr(array.base_data, "svm_ptr"):
             return np.asarray(on_host(array), order="C")
         result = np.empty(array.shape, array.dtype)
         target = result.reshape(-1).view(np.uint8)
 
-        def receive(lane: staging.Lane, start: int) -> None:
-            piece = target[start : start + staging.PIECE_BYTES]
-            pinned = lane.outward.pinned(len(piece))
-            cl.enqueue_copy(lane.queue, pinned, array.base_data, src_offset=array.offset + start)
-            piece[:] = pinned
+        def piece(start: int) -> staging.Piece:
+            def submit(lane: staging.Lane, _: NDArray[Any], pinned: NDArray[Any]) -> list[Any]:
+                offset = array.offset + start
+                return [
+                    cl.enqueue_copy(lane.queue, pinned, array.base_data, src_offset=offset, is_blocking=False)
+                ]
+
+            return staging.Piece(submit, target=target[start : start + size])
 
         array.finish()
         stream.queue.finish()
-        staging.in_lanes(stream.device, range(0, array.nbytes, staging.PIECE_BYTES), receive)
+        staging.pipeline(stream.device, [piece(start) for start in range(0, array.nbytes, size)])
         return result

@@ -11,6 +11,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
+from dwconv.core.errors import ArgumentValueError
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.layout import FAMILIES, Tile
 
@@ -41,16 +42,22 @@ def save(path: Path, device: Device, tiles: dict[str, Tile]) -> None:
     devices.setdefault(_key(device), {}).update(tiles)
     entries = {key: {name: tile._asdict() for name, tile in found.items()} for key, found in devices.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, "devices": entries}, indent=1, sort_keys=True)
-    path = path.resolve()
+    try:
+        _replace(path.resolve(), text + "\n")
+    except OSError as error:
+        raise ArgumentValueError(f"the tuning file {path} cannot be written: {error}") from error
+    _tiles.cache_clear()
+
+
+def _replace(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)
         with draft.open("w", encoding="utf-8") as file:
-            file.write(text + "\n")
+            file.write(text)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
-    _tiles.cache_clear()
 
 
 @lru_cache(maxsize=8)

@@ -18,6 +18,30 @@ class Packed(NamedTuple):
     numbers: Any
 
 
+class Traits(NamedTuple):
+    """What the values of the weights and the bias mean for the choice of a kernel."""
+
+    finite: bool
+    quick: bool
+
+
+def traits(spec: DepthwiseSpec, constants: Constants) -> Traits:
+    def examine() -> Traits:
+        if spec.weights_quant is None:
+            return Traits(bool(np.isfinite(constants.weights).all()), True)
+        requant = spec.requantization
+        return Traits(
+            True, not requant or bool(epilogue.quick_shifts(constants.bias, _reach(spec), requant).all())
+        )
+
+    return constants.packed((Traits, spec.input.quant, spec.epilogue), examine)
+
+
+def _reach(spec: DepthwiseSpec) -> int:
+    """The largest sum of products."""
+    return 255 * 255 * spec.rows.kernel * spec.columns.kernel
+
+
 def has_weights_zero(spec: DepthwiseSpec) -> bool:
     """Whether the weights, as signed bytes, may have a zero point. All uint8 weights count as such."""
     quant = spec.weights_quant
@@ -56,8 +80,7 @@ def _bytes(spec: DepthwiseSpec, constants: Constants, family: str) -> tuple[NDAr
     steps = constants.weights.astype(np.int32) - zero
     row_terms = spec.input.quant.zero_point * steps.sum(axis=1, dtype=np.int64)
     offset = 0 if family == "staged" else -row_terms.sum(axis=0)
-    reach = 255 * np.abs(steps).sum(axis=(0, 1), dtype=np.int64)
-    numbers = epilogue.integer_numbers(constants.bias, offset, reach, spec.requantization)
+    numbers = epilogue.integer_numbers(constants.bias, offset, _reach(spec), spec.requantization)
     if family == "general":
         return steps, numbers
 

@@ -28,6 +28,9 @@ typedef struct {
     uint value, multiplier, shift;
 } Divisor;
 
+// Field by field: after an assignment of the whole, NVIDIA's compiler keeps the arguments on the stack.
+#define SET_TO_ONE(divisor) (divisor.value = 1, divisor.multiplier = 0, divisor.shift = 0)
+
 INLINE uint quotient(uint index, Divisor divisor) {
     return (mul_hi(index, divisor.multiplier) + index) >> divisor.shift;
 }

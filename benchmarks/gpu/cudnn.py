@@ -1,0 +1,65 @@
+"""PyTorch with cuDNN, replayed as a CUDA graph."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.case import Case
+
+torch.backends.cudnn.benchmark = True
+torch.backends.cudnn.allow_tf32 = False
+
+
+def convolution(case: Case, batch: int, with_bias: bool) -> Callable[[], Any]:
+    """On the case's images, repeated to fill the batch, in the case's layout.
+
+    PyTorch pads both sides alike. Where the case does not, PyTorch gets the larger padding on both,
+    which is the same work, and is spared a padded copy.
+    """
+    case = case.as_2d()
+    x, filters, bias = (torch.from_numpy(array).cuda() for array in (case.x, case.filters(), case.bias))
+    x = x[torch.arange(batch) % len(x)]
+    if case.channels_last:
+        x, filters = x.permute(0, 3, 1, 2), filters.contiguous(memory_format=torch.channels_last)
+    options = (case.stride, [max(sides) for sides in case.padding], case.dilation, case.channels)
+    return lambda: torch.nn.functional.conv2d(x, filters, bias if with_bias else None, *options)
+
+
+def first_images(result: Any, case: Case) -> Any:
+    """As many as the case has, on the host and in its layout."""
+    images = result[: len(case.x)].cpu().numpy()
+    images = np.moveaxis(images, 1, -1) if case.channels_last else images
+    return images if "H" in case.layout else images.squeeze(case.layout.index("W"))
+
+
+def time_graph(call: Callable[[], Any], launches: int = 10) -> float:
+    """µs for each call."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        graph.capture_begin()
+        for _ in range(launches):
+            call()
+        graph.capture_end()
+    times = []
+    for _ in range(3):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        graph.replay()  # keeps the device busy while the host starts the replay that is timed
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1000 / launches)
+    return statistics.median(times)
+
+
+def time_copy(nbytes: int) -> float:
+    """µs for a device copy that reads and writes `nbytes` in all."""
+    source = torch.rand(max(nbytes // 8, 1), device="cuda")
+    target = torch.empty_like(source)
+    return min(time_graph(lambda: target.copy_(source)), time_graph(lambda: torch.neg(source, out=target)))

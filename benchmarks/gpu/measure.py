@@ -1,0 +1,92 @@
+"""The measurements. Every result is checked against the reference before it is timed."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+import dwconv
+from benchmarks.case import Case, agrees, values, with_values
+from benchmarks.gpu.clock import Clock, wall_time
+from benchmarks.layers import Layer
+
+Row = dict[str, Any]
+IMAGES = 2
+"""A batch repeats this many random images, which keeps the reference quick."""
+
+
+def prepare(layer: Layer, dtype: str, layout: str, batches: list[int]) -> tuple[Case, Any, Any]:
+    """The case, its reference result, and that with PyTorch's even padding.
+
+    Run in several processes, it also fills the driver's cache of builds.
+    """
+    case = layer.case(dtype, layout, IMAGES)
+    for batch in batches:
+        info = dwconv.TensorInfo((batch, *case.x.shape[1:]), dtype, getattr(case.x, "quant", None))
+        case.layer("gpu").prepare(info)
+    expected = case.run("reference")
+    even = tuple((max(sides),) * 2 for sides in case.padding)
+    return case, expected, expected if even == case.padding else replace(case, padding=even).run("reference")
+
+
+def on_device(clock: Clock, case: Case, expected: Any, batch: int) -> Row:
+    layer, x = case.layer("gpu"), dwconv.gpu.to_device(_batch_of(case, batch), clock.queue)
+    y = layer(x)
+    _check(values(dwconv.gpu.to_host(y)), expected)
+    return {"kernel": layer.prepare(x).kernel, "dwconv": clock.device_time(lambda: layer(x, out=y))}
+
+
+def pytorch(case: Case, expected: Any, batch: int) -> Row:
+    """PyTorch adds cuDNN's bias in a second kernel, so its time without one is given too."""
+    from benchmarks.gpu import cudnn
+
+    call = cudnn.convolution(case, batch, with_bias=True)
+    result = cudnn.first_images(call(), case)
+    # It rounds float16 before the bias and again after, so it is allowed more error than dwconv.
+    error = np.abs(result.astype(np.float32) - expected[: len(result)]).max()
+    if not error <= 4 * max(1e-5, np.finfo(expected.dtype).eps) * np.abs(expected).max():
+        raise AssertionError(f"PyTorch's result is off by {error}")
+    unbiased = cudnn.convolution(case, batch, with_bias=False)
+    return {"PyTorch": cudnn.time_graph(call), "PyTorch, no bias": cudnn.time_graph(unbiased)}
+
+
+def launch_costs(clock: Clock) -> Row:
+    """The host's µs for each call."""
+    costs = {"bare PyOpenCL enqueue": clock.host_time(clock.bare_enqueue)}
+    for dtype in ("float32", "uint8"):
+        case = Layer(7, 960, 3).case(dtype)
+        layer, x = case.layer("gpu"), dwconv.gpu.to_device(case.x, clock.queue)
+        y = layer(x)
+        costs[f"layer(x, out=y), {dtype}"] = clock.host_time(lambda f=layer, x=x, y=y: f(x, out=y))
+        costs[f"layer(x), {dtype}"] = clock.host_time(lambda f=layer, x=x: f(x))
+    return costs
+
+
+def host_to_host(clock: Clock, case: Case, expected: Any, batch: int) -> Row:
+    x = _batch_of(case, batch)
+    on_gpu, on_cpu, queue = case.layer("gpu"), case.layer("cpu"), clock.queue
+    y = on_gpu(x)
+    _check(y, expected)
+    inward, outward = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, array.nbytes) for array in (x, y))
+    return {
+        "MiB in and out": (x.nbytes + y.nbytes) / 2**20,
+        "layer(x, out=y)": wall_time(lambda: on_gpu(x, out=y)),
+        "layer(x)": wall_time(lambda: on_gpu(x)),
+        "pageable copies": wall_time(
+            lambda: (cl.enqueue_copy(queue, inward, x), cl.enqueue_copy(queue, y, outward))
+        ),
+        "CPU backend": wall_time(lambda: on_cpu(x, out=y)),
+    }
+
+
+def _batch_of(case: Case, batch: int) -> Any:
+    return with_values(case.x, values(case.x)[np.arange(batch) % IMAGES])
+
+
+def _check(result: Any, expected: Any) -> None:
+    """The first images against the reference, and the others against them."""
+    first = result[:IMAGES]
+    bits = result.view(f"u{result.itemsize}")
+    if not (agrees(first, expected[: len(first)]) and np.array_equal(bits[IMAGES:], bits[:-IMAGES])):
+        raise AssertionError("dwconv's result differs from the reference")

@@ -1,0 +1,140 @@
+"""Finds the fastest tile for one convolution on one device. A candidate is checked before it is timed."""
+
+import statistics
+import struct
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.backend import Constants
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.errors import DeviceError
+from dwconv.gpu.kernels import candidates
+from dwconv.gpu.kernels.device import Device, Source
+from dwconv.gpu.kernels.launch import Launch, build
+from dwconv.gpu.kernels.layout import Tile
+from dwconv.gpu.kernels.opencl import cl
+from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.selection import default_launch
+from dwconv.gpu.kernels.stream import c_strides
+from dwconv.gpu.kernels.weights import pack, traits
+
+_FINALISTS = 3
+_LEAST_GAIN = 1.02
+"""Below this a tile's lead over the default is noise."""
+
+
+class Outcome(NamedTuple):
+    id: str
+    tile: Tile
+    kernel: str
+    microseconds: float
+    default_microseconds: float
+    tried: int
+
+
+def tune(
+    spec: DepthwiseSpec,
+    constants: Constants,
+    device: Device,
+    mode: str,
+    progress: Callable[[list[Tile]], Iterable[Tile]] = iter,
+) -> Outcome:
+    """For dense tensors with at least one image. `progress` is given each round's tiles to iterate over."""
+    x_strides, y_strides = (c_strides(info.shape, info.dtype.itemsize) for info in (spec.input, spec.output))
+    problem = Problem(spec, spec.batch, x_strides, y_strides, is_quick=traits(spec, constants).quick)
+    with device.failing_to(f"tune {problem.id}"):
+        bench = Bench(problem, constants, device)
+        default = default_launch(problem, device)
+        times: dict[Launch, float] = {}
+        seen: set[Tile] = set()
+
+        def try_all(tiles: Iterable[Tile]) -> list[Launch]:
+            for tile in progress([tile for tile in dict.fromkeys(tiles) if tile not in seen]):
+                seen.add(tile)
+                if launch := default if tile == default.tile else _try_to_build(problem, tile, device):
+                    if bench.agrees(launch):
+                        times[launch] = bench.time(launch, 5)
+                    else:
+                        warnings.warn(f"{tile} is wrong for {problem.id} on {device.name}", stacklevel=3)
+            return sorted(times, key=times.__getitem__)[:_FINALISTS]
+
+        best = try_all([default.tile, *candidates.shapes(problem, device, mode)])
+        best = try_all(tile for launch in best for tile in candidates.variations(problem, launch.tile, mode))
+        if not best:
+            raise device.failure(f"tune {problem.id}", "every tile gave a wrong result")
+        # The least of many times is a lucky one, so the finalists are timed afresh.
+        final = {launch: bench.time(launch, 31) for launch in (default, *best)}
+    winner = min(best, key=final.__getitem__)
+    if default in times and final[default] < _LEAST_GAIN * final[winner]:
+        winner = default
+    return Outcome(problem.id, winner.tile, winner.name, final[winner], final[default], len(times))
+
+
+def _try_to_build(problem: Problem, tile: Tile, device: Device) -> Launch | None:
+    try:
+        return build(problem, tile, device)
+    except DeviceError as error:
+        warnings.warn(f"{tile} is left out: {error}", stacklevel=4)
+        return None
+
+
+class Bench:
+    """Random input on the device, and the general kernel's result for it."""
+
+    def __init__(self, problem: Problem, constants: Constants, device: Device) -> None:
+        self._spec, self._constants, self._device = problem.spec, constants, device
+        self._outputs = problem.outputs
+        self._queue = cl.CommandQueue(
+            device.context, device.cl_device, cl.command_queue_properties.PROFILING_ENABLE
+        )
+        self._x = self._random_input()
+        self._y, self._expected = (self._buffer(problem.outputs * problem.y.itemsize) for _ in range(2))
+        general = build(problem, Tile("general", group=min(128, device.max_group)), device)
+        assert general is not None
+        self._run(general, self._expected)
+
+    def agrees(self, launch: Launch) -> bool:
+        """The result is first filled with NaN, or an unlikely integer, so that what is not written shows."""
+        dtype, tolerance = self._spec.output.dtype, (0.0, 0.0)
+        if dtype.kind == "f":
+            weights, bias = self._constants.weights, self._constants.bias
+            largest = np.max(np.abs(weights).sum(axis=(0, 1)) + np.abs(bias))
+            tolerance = (
+                2 * weights[..., 0].size * np.finfo(weights.dtype).eps * largest,
+                2 * np.finfo(dtype).eps,
+            )
+        poison = np.full(1, np.nan if dtype.kind == "f" else 0x5B, dtype)
+        differs = np.zeros(1, np.int32)
+        flag = cl.Buffer(self._device.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=differs)
+        cl.enqueue_fill_buffer(self._queue, self._y, poison, 0, self._y.size)
+        self._run(launch, self._y)
+        source = Source.of(("primitives", "elements", "compare"), {"INPUT": dtype.name.upper()})
+        numbers = struct.pack("q", self._outputs), *(struct.pack("f", value) for value in tolerance)
+        self._device.run(source, self._queue, self._outputs, [], self._y, self._expected, *numbers, flag)
+        cl.enqueue_copy(self._queue, differs, flag)
+        return not differs[0]
+
+    def time(self, launch: Launch, runs: int) -> float:
+        """The median in µs, by the device's own clock."""
+        events = [self._run(launch, self._y) for _ in range(runs)]
+        self._queue.finish()
+        return float(statistics.median(event.profile.end - event.profile.start for event in events)) / 1000
+
+    def _run(self, launch: Launch, y: Any) -> Any:
+        packed = pack(self._spec, self._constants, launch.tile.family, self._device)
+        return launch.enqueue(self._queue, packed, self._x, y, (0, 0), None)
+
+    def _random_input(self) -> Any:
+        """Floats lie within ±1. A block of prime length repeats, so that no two images or rows are alike."""
+        info, rng, count = self._spec.input, np.random.default_rng(0), 1_000_003
+        block = rng.uniform(-1, 1, count) if info.dtype.kind == "f" else rng.integers(0, 256, count)
+        buffer = self._buffer(int(np.prod(info.shape)) * info.dtype.itemsize)
+        cl.enqueue_copy(self._queue, buffer, np.resize(block.astype(info.dtype), info.shape))
+        return buffer
+
+    def _buffer(self, nbytes: int) -> Any:
+        self._device.check_allocation(nbytes)
+        return cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, nbytes)
