@@ -99,7 +99,9 @@ def parse_padding(value: Any, rank: int) -> tuple[Padding, ...]:
 
 
 def _sides(value: Any) -> tuple[int, int]:
-    if is_sequence(value) and len(value) != 2:
+    if not is_sequence(value):
+        return (integer("padding", value, 0, MAX_PADDING),) * 2
+    if len(value) != 2:
         raise ArgumentValueError(f"padding of one axis must be an integer or (before, after), got {value!r}")
-    before, after = value if is_sequence(value) else (value, value)
+    before, after = value
     return integer("padding", before, 0, MAX_PADDING), integer("padding", after, 0, MAX_PADDING)

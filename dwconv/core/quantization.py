@@ -1,5 +1,6 @@
 """How integers stand for real numbers."""
 
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -122,13 +123,18 @@ class Quantization:
 QuantizationLike = Quantization | tuple[Any, ...]
 
 
+_remembered = lru_cache(maxsize=256, typed=True)(Quantization)
+"""A function call reads its `out_quant` every time."""
+
+
 def as_quantization(name: str, value: Any) -> Quantization:
     if isinstance(value, Quantization):
         return value
     if not isinstance(value, (tuple, list)) or not 1 <= len(value) <= 3:
         raise ArgumentTypeError(f"{name} must be a Quantization or (scale, zero_point), got {value!r}")
     try:
-        return Quantization(*value)
+        is_plain = len(value) == 2 and type(value[0]) in (float, np.float32) and type(value[1]) is int
+        return _remembered(*value) if is_plain else Quantization(*value)
     except (ArgumentTypeError, ArgumentValueError) as error:
         raise type(error)(f"{name}: {error}") from None
 

@@ -55,7 +55,9 @@ class Plan:
         quant = self.output.quant
         if type(out) is not QTensor:
             return join(out, quant) if attempt(x._values, out) else None
-        return out if (out._quant is quant or out._quant == quant) and attempt(x._values, out._values) else None
+        return (
+            out if (out._quant is quant or out._quant == quant) and attempt(x._values, out._values) else None
+        )
 
     def _run(self, values: Array, out: Tensor | None) -> Tensor:
         """Run on values that are known to match `input`."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dwconv.core.errors import OutOfMemoryError
 
 CACHE_LINE = 64
+_BYTE = np.dtype(np.uint8)
 
 
 def aligned_empty(
@@ -18,8 +19,8 @@ def aligned_empty(
     """A dense array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * dtype.itemsize
     try:
-        memory = np.empty(size + CACHE_LINE, np.uint8)
+        memory = np.empty(size + CACHE_LINE, _BYTE)
     except MemoryError as error:
         raise OutOfMemoryError(f"no memory for {size} bytes: a {dtype} array of shape {shape}") from error
-    offset = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE
+    offset = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % CACHE_LINE
     return np.ndarray(shape, dtype, memory, offset, strides)

@@ -38,14 +38,12 @@ class Fetcher:
         offsets = form.element_offsets()
         self._offsets = offsets - offsets.min()
         self._span = int(self._offsets.max()) + 1
-        self._fill = code.constant(0, self._dtype, max(whole_lanes(self._span), 2))
+        self._fill = code.constant(0, self._dtype, max(whole_lanes(self._span), min(8, form.width)))
         if form.quantized:
             self._fill = self._fill.like(padding_byte.astype(self._dtype))
         self._padding = code.stack(len(self._fill) * self._dtype.itemsize)
         store(self._padding, self._fill)
-        self._pickers = {
-            first: self._picker(code, first) for first in form.cross.first_rows()
-        }
+        self._pickers = {first: self._picker(code, first) for first in form.cross.first_rows()}
 
     def padding(self, flip: Value) -> Value:
         """What `fetch` gives for 8-bit inputs that are all padding."""

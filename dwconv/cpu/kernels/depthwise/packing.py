@@ -125,7 +125,7 @@ class _IntegerPacker(Packer):
     ) -> None:
         form, channels = order.form, order.channels * order.multiplier
         self._weights_zero = np.broadcast_to(weights.zero_point, channels).astype(I16)
-        flip, self._x_zero = np.zeros(channels, I64), np.full(channels, x.zero_point)
+        flip, self._x_zero = np.zeros(channels, I64), np.full(channels, x.zero_point, I32)
         self._signs, self._split = None, False
         if TARGET.dot_depth == 4:
             lowest = np.iinfo(form.weights_dtype).min
@@ -133,13 +133,14 @@ class _IntegerPacker(Packer):
             negated = self._weights_zero == lowest
             self._signs = np.where(negated, -1, 1).astype(I16) if negated.any() else None
             flip = np.where(negated, 0xFF, 0) ^ (0x80 if form.dtype == "int8" else 0)
-            self._x_zero = self._x_zero & 0xFF ^ flip
+            self._x_zero = (self._x_zero & 0xFF ^ flip).astype(I32)
         numbers = epilogue.quant and requantization(epilogue, x, weights, channels)
         self._epilogue = IntegerData(form.epilogue, numbers, channels, largest_sum=order.taps * 255 * 255)
 
         self._block = block = block_of(form)
         before_weights = block.skipped + (order.rounds + 1) * form.cross.looped
         super().__init__(order, before_weights, halves=1 + self._split, padding=x.zero_point & 0xFF)
+        self._halves_shape = (-1, len(self._taps), channels, form.factors)
         self._known = np.zeros((before_weights, channels), I32)
         self._known[block.flip] = (flip * 0x01010101).astype(I32)
 
@@ -154,19 +155,20 @@ class _IntegerPacker(Packer):
         vectors = np.empty((self._shape[1], len(bias)), I32)
         vectors[:known] = self._known
         start = self._epilogue.fill(vectors[: block.start], bias)
-        vectors[block.start] = start - self._x_zero * np.add.reduce(centred, dtype=I32)
+        np.subtract(start, self._x_zero * np.add.reduce(centred, 0, I32), out=vectors[block.start])
         if order.form.cross.looped:
             starts = np.arange(order.rounds) * order.form.cross.taps
             by_round = np.add.reduceat(window.sum(order.slide_axis, dtype=I32), starts)
             vectors[block.skipped + 1 : known] = self._x_zero * by_round.cumsum(axis=0)
 
-        factors = centred.take(self._taps, axis=0).transpose(0, 2, 1)
-        halves = vectors[known:].view(FACTOR_DTYPE).reshape(-1, *factors.shape)
+        # With the channels as the last axis of both, a ufunc's inner loop is a long one.
+        halves = vectors[known:].view(FACTOR_DTYPE).reshape(self._halves_shape).swapaxes(2, 3)
         if self._split:
-            np.right_shift(factors, 1, out=halves[1], casting="unsafe")
-            np.subtract(factors, halves[1], out=halves[0], casting="unsafe")
+            upper = centred >> 1
+            parts = np.array([upper, centred - upper], FACTOR_DTYPE)
         else:
-            halves[0] = factors
+            parts = centred[None].astype(FACTOR_DTYPE)
+        np.positive(parts.take(self._taps, axis=1), out=halves)
         return self._epilogue.settings, vectors
 
 

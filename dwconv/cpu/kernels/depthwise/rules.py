@@ -46,45 +46,51 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
     depth = TARGET.dot_depth if quantized else 1
     slide_depth, cross_depth = (min(depth, along.kernel), 1) if across.kernel == 1 else (1, depth)
     slide = Slide("loop", -(-along.kernel // slide_depth), lattice(along, slide_depth)[1], slide_depth)
-    if lanes.pixels > 1:
-        bands = 4 if along.kernel == 1 else 1
-    else:
+    if lanes.pixels == 1:
         bands = 2 if across.kernel > 1 else 1
+    else:  # bands share nothing, so they are only for windows that leave nothing to do along the slide
+        bands = 4 if along.kernel == 1 else 1
 
-    cross = _whole_cross(spec, lanes, across, cross_depth, bands, slide)
-    can_loop = slide.inputs <= _MOST_INPUTS and max(2 * slide.ages, slide.taps) <= _SUM_REGISTERS
-    step = _products(cross) * slide.taps
-    if spec.padding_mode == "constant" and slide.inputs <= _MOST_INPUTS:
-        # With several pixels a line is a whole plane, over which a loop is as good unless steps are tiny.
-        budget = _MOST_IN_A_SEGMENT // (2 if depth == 4 or lanes.pixels > 1 else 1)
-        outputs = min(
-            TARGET.registers // (2 * bands),
-            budget // step,
-            (_PRESENCE_BITS - (slide.ages - 1) * slide.loads) // (1 + slide.loads),
-        )
-        least = 2 * slide.ages if lanes.pixels > 1 else slide.ages
-        if outputs >= max(2, least if can_loop else min(least, 8)) and (
-            lanes.pixels == 1 or along.kernel > 1
-        ):
-            return slide._replace(style="unrolled", outputs=outputs), cross
-
-    rounds = Cross(
-        cross_depth,
-        bands,
-        cross_depth,
-        cross_depth,
-        True,
-        *_cover(spec, lanes, across, cross_depth, cross_depth),
-    )
-    if not can_loop:
+    whole = _whole_cross(spec, lanes, across, cross_depth, bands, slide)
+    if outputs := _unrolled_outputs(spec, lanes, slide, whole):
+        return slide._replace(style="unrolled", outputs=outputs), whole
+    cover = _cover(spec, lanes, across, cross_depth, cross_depth)
+    in_rounds = Cross(cross_depth, bands, cross_depth, cross_depth, True, *cover)
+    if not _can_loop(slide):
         outputs = min(_SUM_REGISTERS // 2, slide.taps // slide.inputs + 1)
-        return Slide("long", outputs, 1, slide.depth, outputs), rounds
+        return Slide("long", outputs, 1, slide.depth, outputs), in_rounds
+    step = _products(whole) * slide.taps
+    if step > (_MOST_IN_A_STEP // 2 if quantized else _MOST_IN_A_STEP):
+        return slide, in_rounds
     # A third band spares loads where the weights come from memory.
-    if bands == 2 and not quantized and 3 * slide.ages <= _SUM_REGISTERS and step > 2 * TARGET.registers:
-        wider = _whole_cross(spec, lanes, across, cross_depth, 3, slide)
-        if _products(wider) * slide.taps <= _MOST_IN_A_STEP:
-            return slide, wider
-    return slide, cross if step <= (_MOST_IN_A_STEP // 2 if quantized else _MOST_IN_A_STEP) else rounds
+    has_room = 3 * slide.ages <= _SUM_REGISTERS and 3 * step <= 2 * _MOST_IN_A_STEP
+    if bands == 2 and not quantized and has_room and step > 2 * TARGET.registers:
+        return slide, _whole_cross(spec, lanes, across, cross_depth, 3, slide)
+    return slide, whole
+
+
+def _can_loop(slide: Slide) -> bool:
+    """Whether the open sums of two bands fit the registers, or nearly so."""
+    return slide.inputs <= _MOST_INPUTS and slide.ages <= max(_SUM_REGISTERS // 2, 7) and slide.taps <= 28
+
+
+def _unrolled_outputs(spec: DepthwiseSpec, lanes: Lanes, slide: Slide, cross: Cross) -> int:
+    """The length of an unrolled segment, or 0 if it would be too short to repay loading its first inputs."""
+    several_pixels, quantized = lanes.pixels > 1, spec.weights_quant is not None
+    if spec.padding_mode != "constant" or slide.inputs > _MOST_INPUTS or (several_pixels and cross.bands > 1):
+        return 0
+    # Dot products of bytes are written twice, for split weights.
+    budget = _MOST_IN_A_SEGMENT // (2 if several_pixels or (quantized and TARGET.dot_depth == 4) else 1)
+    outputs = min(
+        TARGET.registers // (2 * cross.bands),
+        budget // (_products(cross) * slide.taps),
+        (_PRESENCE_BITS - (slide.ages - 1) * slide.loads) // (1 + slide.loads),
+    )
+    if several_pixels:
+        least = 2 * slide.ages
+    else:
+        least = slide.ages if quantized and _can_loop(slide) else min(2 * slide.ages - 2, 8)
+    return outputs if outputs >= max(least, 2) else 0
 
 
 def _whole_cross(
@@ -115,7 +121,8 @@ def _cover(spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, rows: 
     reach = min(MAX_WINDOW, 4 * width) if spec.weights_quant else 2 * width
     fitting = (reach - extent) // abs(pitch) + 1
     covers = rows if fitting >= window.kernel else min(rows, fitting - fitting % depth)
-    saves_loads = depth > 1 or covers * -(-extent // width) > 3
+    # Lanes that lie as they are needed take no permute, which is worth a few more loads.
+    saves_loads = depth > 1 or covers > 3 or not np.array_equal(lanes.offsets(), np.arange(lanes.used))
     return (covers, pitch) if covers > 1 and saves_loads else (1, 0)
 
 

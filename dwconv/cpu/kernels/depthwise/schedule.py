@@ -121,7 +121,10 @@ def schedule(
 
 def _longest_segment(form: Form, slide: Stretch) -> int:
     """Sliding down wide rows touches a page at every step, and the next tile must find those lines cached."""
-    return 24 if form.lanes.pixels > 1 and abs(slide.x_stride) >= 2048 else 64
+    if form.lanes.pixels == 1 or abs(slide.x_stride) < 2048:
+        return 64
+    warm_up = max(form.slide.ages - 1, 2)
+    return warm_up * (4 if form.slide.style == "unrolled" else 6)
 
 
 def _group_size(

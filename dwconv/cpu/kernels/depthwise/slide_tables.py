@@ -22,9 +22,9 @@ class Segment(NamedTuple):
 
 
 def slide_tables(slide: Slide, stretch: Stretch, longest: int) -> tuple[Table, Table]:
-    """The step table, as (phase, step, entry), and the segment table. `longest` bounds a looping segment."""
+    """The step table, as (phase, step, entry), and the segment table. `longest` bounds a segment's outputs."""
     if slide.style == "unrolled":
-        steps, segments = np.zeros((1, 0, 0), np.int64), _unrolled(slide, stretch)
+        steps, segments = np.zeros((1, 0, 0), np.int64), _unrolled(slide, stretch, longest)
     else:
         steps, segments = (
             _looping(slide, stretch, longest) if slide.style == "loop" else _long(slide, stretch)
@@ -76,8 +76,8 @@ def _looping(slide: Slide, stretch: Stretch, longest: int) -> tuple[Table, Segme
     return np.column_stack([reads, writes])[None], Segment(first_step=edges[:-1], end_step=edges[1:])
 
 
-def _unrolled(slide: Slide, stretch: Stretch) -> Segment:
-    runs, _, _ = _Runs.whole(slide, stretch).cut(slide.outputs)
+def _unrolled(slide: Slide, stretch: Stretch, longest: int) -> Segment:
+    runs, _, _ = _Runs.whole(slide, stretch).cut(min(slide.outputs, longest))
     opened = runs.firsts[:, None, None] + np.arange(slide.outputs + slide.ages - 1)[:, None] * runs.gap
     positions = stretch.position(opened, np.arange(slide.loads)).reshape(len(runs.firsts), -1)
     load_bits = (stretch.reads(positions) != ABSENT) @ (1 << slide.outputs + np.arange(positions.shape[1]))

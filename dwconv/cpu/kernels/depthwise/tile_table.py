@@ -6,6 +6,7 @@ import numpy as np
 
 from dwconv.cpu.kernels.depthwise.form import Form, lattice, rounds
 from dwconv.cpu.kernels.depthwise.stretch import ABSENT, Stretch, Table, interior
+from dwconv.cpu.kernels.target import TARGET
 
 
 def tile_table(form: Form, stretch: Stretch, itemsize: int) -> Table:
@@ -58,6 +59,10 @@ def _pixel_bands(form: Form, stretch: Stretch) -> tuple[Table, Table]:
         [np.arange(*ends, step) for ends, step in zip(ranges, (1, pixels, 1), strict=True)]
     )
     counts = np.diff(firsts, append=stop)
+    # Without mask registers a short band is slow to store, so the last one overlaps instead.
+    if not TARGET.masks and inside[1] - inside[0] >= pixels:
+        short = (counts < pixels) & (firsts >= inside[0]) & (firsts < inside[1])
+        firsts[short], counts[short] = inside[1] - pixels, pixels
     spare = (0, -len(firsts) % bands)
     return np.pad(firsts, spare, "edge").reshape(-1, bands), np.pad(counts, spare).reshape(-1, bands)
 

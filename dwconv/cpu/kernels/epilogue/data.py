@@ -36,7 +36,7 @@ class IntegerData:
         self._sum_offset = form.sum_offset
         self._words = np.zeros((form.words, channels), np.int32)
         self.settings = bytes(SETTINGS_BYTES)
-        room: Any = _INT32_MAX
+        room: Any = np.full(channels, _INT32_MAX)
         if numbers is not None:
             table = b"" if numbers.table is None else numbers.table.tobytes()
             self.settings = _BYTE_SETTINGS.pack(numbers.zero_point, numbers.low, numbers.high, table)
@@ -44,13 +44,13 @@ class IntegerData:
             self._words[SHORT : SHORT + len(short)] = short
             if form.is_fixed_point:
                 self._words[[MULTIPLIER, RIGHT, LEFT]] = [2 * numbers.mantissa, numbers.right, numbers.left]
-        self._largest_bias = np.minimum(room, _INT32_MAX) - largest_sum
+        self._too_large = np.maximum(np.minimum(room, _INT32_MAX) - largest_sum + 1, 0).astype(np.uint32)
 
     def fill(self, words: NDArray[np.int32], bias: NDArray[np.int32]) -> NDArray[Any]:
         """Write the (word, channel) array. Returns what the sums must start from."""
         words[...] = self._words
-        careful = np.abs(bias, dtype=np.int64) > self._largest_bias
-        if careful.any():
+        careful = np.abs(bias).view(np.uint32) >= self._too_large
+        if np.count_nonzero(careful):
             words[CAREFUL], words[BIAS] = careful, bias * careful
             bias = bias - words[BIAS]
         return bias ^ -self._sum_offset if self._sum_offset else bias

@@ -141,7 +141,9 @@ def look_up(table: Value, index: Value) -> Value:
 def widen_float16(bits: Value) -> Value:
     """float16, held as uint16, to float32."""
     if TARGET.converts_float16:
-        return bits.view(F16).astype(F32)
+        wide = bits.view(F16).astype(F32)
+        # LLVM would move a permute that follows ahead of the conversion, and convert many times over.
+        return opaque(wide) if 128 <= 32 * len(wide) <= TARGET.vector_bits else wide
     # LLVM would call a conversion routine here that Numba does not link.
     wide = bits.astype(U32)
     size = wide & 0x7FFF

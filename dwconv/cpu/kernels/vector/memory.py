@@ -15,6 +15,7 @@ from dwconv.cpu.kernels.vector.values import (
     U64,
     DType,
     Value,
+    at_least,
     constant,
     intrinsic,
     llvm_type,
@@ -73,8 +74,8 @@ def store_first(address: Value, value: Value, count: int) -> None:
 class PartialAccess:
     """Loads and stores of the lanes that a bit mask names, bit 0 for lane 0. Others may lie outside an array.
 
-    Without mask registers, a load that lies between the addresses `start` and `end` is done whole,
-    as is a store of all its lanes. The rest go one element at a time.
+    Where no instruction does that, a load that lies between the addresses `start` and `end` is done
+    whole, as is a store of all its lanes. The rest go one element at a time.
     """
 
     def __init__(self, code: Code, start: Value, end: Value) -> None:
@@ -86,25 +87,33 @@ class PartialAccess:
     def load(self, address: Value, bits: Value, fill: Value, readable: Value) -> Value:
         """Lanes that are left out keep `fill`. A whole vector can also be loaded at `readable`."""
         lanes, dtype, code = len(fill), fill.dtype, self._code
-        if TARGET.masks:
-            return _masked_load(address, _mask_register(bits, lanes), fill)
+        if _has_masked_access(dtype):
+            return _masked_load(address, _mask(bits, lanes), fill)
         source = code.variable(address)
-        outside = (address < self._start) | (address > self._end - lanes * dtype.itemsize)
-        with code.when(outside & ~address.equals(readable), likely=False):
+        starts = at_least(self._end - self._start - (lanes * dtype.itemsize - 1), 0)
+        outside = (address - self._start).view(U64) >= starts.view(U64)
+        with code.when(outside, likely=False), code.when(~address.equals(readable)):
             code.call(self._copy, self._spare, address, bits, dtype.itemsize)
             source.value = self._spare
-        return where(_mask_vector(bits, lanes), load(source.value, dtype, lanes), fill)
+        return where(_mask(bits, lanes), load(source.value, dtype, lanes), fill)
 
     def store(self, address: Value, value: Value, bits: Value, most: int) -> None:
         """`bits` names no more than the first `most` lanes."""
         code = self._code
         if TARGET.masks:
-            _masked_store(address, value, _mask_register(bits, len(value)))
+            _masked_store(address, value, _mask(bits, len(value)))
             return
         whole = bits.equals(2**most - 1)
         store_first(where(whole, address, self._spare), value, most)
         with code.when(~whole, likely=False):
-            code.call(self._copy, address, self._spare, bits, value.dtype.itemsize)
+            if _has_masked_access(value.dtype):  # slow on some processors, so kept for the few that need it
+                _masked_store(address, value, _mask(bits, len(value)))
+            else:
+                code.call(self._copy, address, self._spare, bits, value.dtype.itemsize)
+
+
+def _has_masked_access(dtype: DType) -> bool:
+    return TARGET.masks or (TARGET.vector_bits == 256 and dtype.itemsize >= 4)
 
 
 def _copy_lanes(caller: Code) -> Code:
@@ -119,14 +128,12 @@ def _copy_lanes(caller: Code) -> Code:
     return code
 
 
-def _mask_register(bits: Value, lanes: int) -> Value:
+def _mask(bits: Value, lanes: int) -> Value:
     builder = bits.builder
-    return bits.new(
-        builder.bitcast(builder.trunc(bits.llvm, ir.IntType(lanes)), llvm_type(BOOL, lanes)), BOOL
-    )
-
-
-def _mask_vector(bits: Value, lanes: int) -> Value:
+    if TARGET.masks:
+        return bits.new(
+            builder.bitcast(builder.trunc(bits.llvm, ir.IntType(lanes)), llvm_type(BOOL, lanes)), BOOL
+        )
     own_byte = bits.splat(1).view(U8).shuffle([lane // 8 for lane in range(lanes)])
     return (own_byte & constant(bits.builder, [1 << lane % 8 for lane in range(lanes)], U8, lanes)) > 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,15 @@ def llvm_type(dtype: DType, lanes: int | None) -> Any:
 
 def constant(builder: Any, number: Any, dtype: DType, lanes: int | None = None) -> Value:
     """A number in every lane, or a sequence of them."""
-    numbers = np.asarray(number).astype(dtype)
-    if lanes is not None:
-        numbers = np.broadcast_to(numbers, lanes)
-    return Value(builder, ir.Constant(llvm_type(dtype, lanes), numbers.tolist()), dtype)
+    return Value(builder, _llvm_constant(np.asarray(number).astype(dtype).tobytes(), dtype, lanes), dtype)
+
+
+@lru_cache(maxsize=1024)  # making vector constants is most of the time that writing a kernel takes
+def _llvm_constant(data: bytes, dtype: DType, lanes: int | None) -> Any:
+    numbers = np.frombuffer(data, dtype).tolist()
+    return ir.Constant(
+        llvm_type(dtype, lanes), numbers[0] if lanes is None else numbers * (lanes // len(numbers))
+    )
 
 
 class Value:
@@ -67,10 +73,9 @@ class Value:
 
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
         """The given lanes of this vector followed by `other`."""
-        index = ir.IntType(32)
-        mask = [index(int(lane)) for lane in lanes]
+        mask = constant(self.builder, lanes, I32, len(lanes)).llvm
         second = ir.Constant(self.llvm.type, ir.Undefined) if other is None else other.llvm
-        return self.new(self.builder.shuffle_vector(self.llvm, second, ir.VectorType(index, len(mask))(mask)))
+        return self.new(self.builder.shuffle_vector(self.llvm, second, mask))
 
     def resize(self, lanes: int) -> Value:
         """The first `lanes` lanes. Any new ones have open content."""
