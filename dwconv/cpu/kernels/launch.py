@@ -19,7 +19,7 @@ from dwconv.cpu.kernels.vector.values import I32, I64, U8, Value, at_most
 
 # Byte offsets in PyObject, PyArrayObject and PyArray_Descr, which are part of NumPy's stable C interface.
 _TYPE = object.__basicsize__ - 8
-_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_TYPE + 8, _TYPE + 64, 8)
+_DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(_TYPE + 8, _TYPE + 64, 8)
 _SCALAR_TYPE, _BYTE_ORDER = _TYPE + 8, _TYPE + 18
 _WRITEABLE = 0x400
 _FASTCALL = 0x80
@@ -119,7 +119,7 @@ def _builtin(bound: tuple[Any, ...]) -> Callable[[Any, Any], bool]:
 
 
 def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_unused: Value) -> None:
-    """`bound` holds the record, the packed weights and the arrays' type. With None for that, nothing is checked."""
+    """`bound` holds the record, the packed weights and the arrays' type, or None to check nothing."""
     record, packed, required_type = (load(bound + tuple.__basicsize__ + 8 * index) for index in range(3))
     record, x, y = load(record + _DATA), load(arguments), load(arguments + 8)
     head = load_record(record, _Head)

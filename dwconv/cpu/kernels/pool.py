@@ -113,9 +113,12 @@ class PoolCode:
         # Waking is a system call, so it spreads as a tree.
         for child in (2 * thread + 1, 2 * thread + 2):
             seat = self._seat(child)
-            with code.when(child < count), code.when(~self.is_awake(child)):
-                with code.when((load(seat + _LOCK) > 0) & atomics.replace(seat + _AWAKE, 0, 1)):
-                    code.call(self._system.release, load(seat + _LOCK))
+            with (
+                code.when(child < count),
+                code.when(~self.is_awake(child) & (load(seat + _LOCK) > 0)),
+                code.when(atomics.replace(seat + _AWAKE, 0, 1)),
+            ):
+                code.call(self._system.release, load(seat + _LOCK))
         with code.loop(thread, thread + count) as turn:
             share = where(turn < count, turn, turn - count)
             unclaimed, done = self._seat(share) + _UNCLAIMED, code.variable(0)

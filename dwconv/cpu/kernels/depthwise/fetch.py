@@ -102,7 +102,7 @@ class Fetcher:
         )
 
     def _picker(self, code: Code, first: int) -> Callable[[list[Value]], Value]:
-        """Puts each lane's factors side by side. One that is not loaded meets a zero weight, so any will do."""
+        """Puts each lane's factors side by side. One not loaded meets a zero weight, so any will do."""
         form, cross, sources = self._form, self._form.cross, self._sources(first)
         size = len(self._fill) if self._partial else whole_lanes(self._span)
         rows = [row if cross.owner(row) else first for row in range(first, first + cross.depth)]

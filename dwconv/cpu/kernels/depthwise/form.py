@@ -59,7 +59,7 @@ class Cross(NamedTuple):
         return (self.bands - 1) * self.spacing + self.taps
 
     def products(self) -> dict[int, list[tuple[int, int]]]:
-        """For each weight vector, by the tap of its first factor: the (band, first row) that it multiplies."""
+        """For each weight vector, by the tap of its first factor: the (band, first row) it multiplies."""
         found: dict[int, list[tuple[int, int]]] = {}
         for band in range(self.bands):
             start = band * self.spacing
@@ -145,9 +145,9 @@ class Form(NamedTuple):
 
 
 def lattice(window: Window, depth: int = 1) -> tuple[int, int]:
-    """(gap, stride): outputs `gap` apart form an undilated convolution of this stride on every dilation-th input.
+    """(gap, stride): outputs `gap` apart form an undilated convolution of this stride.
 
-    With `depth`, that many taps count as one.
+    It runs over every dilation-th input. With `depth`, that many taps count as one.
     """
     if window.kernel <= depth:
         return 1, 1

@@ -33,11 +33,7 @@ def choose_form(
         tile = _choose_tile(spec, upright)
         if tile[0].style != "loop" or arrangement.slide.window.kernel == 1:
             arrangement, (slide, cross) = upright, tile
-    return arrangement, TWEAK(Form(spec.input.dtype.name, weights_dtype.name, lanes, slide, cross, epilogue))
-
-
-def TWEAK(f):
-    return f
+    return arrangement, Form(spec.input.dtype.name, weights_dtype.name, lanes, slide, cross, epilogue)
 
 
 def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, Cross]:
@@ -46,9 +42,9 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
     depth = TARGET.dot_depth if quantized else 1
     slide_depth, cross_depth = (min(depth, along.kernel), 1) if across.kernel == 1 else (1, depth)
     slide = Slide("loop", -(-along.kernel // slide_depth), lattice(along, slide_depth)[1], slide_depth)
-    if lanes.pixels == 1:
-        bands = 2 if across.kernel > 1 else 1
-    else:  # bands share nothing, so they are only for windows that leave nothing to do along the slide
+    bands = 2 if across.kernel > 1 else 1
+    if lanes.pixels > 1:
+        # These bands share nothing, so they are only for windows that leave nothing to do along the slide.
         bands = 4 if along.kernel == 1 else 1
 
     whole = _whole_cross(spec, lanes, across, cross_depth, bands, slide)

@@ -110,14 +110,14 @@ def _long(call: Call, stepper: Stepper, segment: Segment) -> None:
     """
     code, slide, count = call.code, call.form.slide, call.form.slide.outputs
     sums = [[code.variable(stepper.start) for _ in range(call.form.cross.bands)] for _ in range(count)]
-    with code.loop(0, call.head.phases) as phase:
+    with code.loop(0, call.head.phases) as phase, stepper.rounds(phase) as whole:
         first = call.tables + call.job.step_table + phase * call.job.phase_bytes + segment.first_step
         taps = load(call.packed + PHASE_TAPS + phase * 8)
 
         def take(step: Value | int, outputs: range) -> None:
-            stepper.aim(phase, step - (count - 1))
             column = partial(_tabled, first + step * slide.step_bytes, stepper.channels.x_offset)
-            stepper.add(column, {count - 1 - output: sums[output] for output in outputs})
+            by_age = {count - 1 - output: sums[output] for output in outputs}
+            stepper.add(column, by_age, only=stepper.from_tap(whole, step - (count - 1)))
 
         for last in range(count - 1):
             take(last, range(last + 1))

@@ -22,7 +22,7 @@ class Segment(NamedTuple):
 
 
 def slide_tables(slide: Slide, stretch: Stretch, longest: int) -> tuple[Table, Table]:
-    """The step table, as (phase, step, entry), and the segment table. `longest` bounds a segment's outputs."""
+    """The step table, as (phase, step, entry), and the segment table. `longest` is in outputs."""
     if slide.style == "unrolled":
         steps, segments = np.zeros((1, 0, 0), np.int64), _unrolled(slide, stretch, longest)
     else:

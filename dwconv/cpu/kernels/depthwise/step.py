@@ -1,6 +1,7 @@
 """Writes one step of the slide: its loads, its multiply-adds and its stores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from dwconv.cpu.kernels.buffers import CACHE_LINE
@@ -13,7 +14,7 @@ from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES
 from dwconv.cpu.kernels.vector.code import Code, Variable
 from dwconv.cpu.kernels.vector.instructions import dot
 from dwconv.cpu.kernels.vector.memory import PartialAccess, load, load_record, prefetch, store_first
-from dwconv.cpu.kernels.vector.values import Value
+from dwconv.cpu.kernels.vector.values import Operand, Value
 
 OpenSums = dict[int, list[Variable]]
 """By age, the sum of each band."""
@@ -59,6 +60,11 @@ class Channels(NamedTuple):
     constants: Value
 
 
+class Round(NamedTuple):
+    rows: list[Row]
+    weights: Value
+
+
 class Stepper:
     """The steps of one tile, for one block of channels."""
 
@@ -81,12 +87,25 @@ class Stepper:
         else:  # offsets that are known now take no register
             first = (block.skipped if form.quantized else block.flip) * self._constant_bytes
             self._round_bytes = self._second_half = code.constant(form.weight_vectors * self._constant_bytes)
-        self._weights = self._first_weight = channels.constants + first
+        self._weights = channels.constants + first
 
-    def aim(self, phase: Value, tap: Value | int) -> None:
-        """Under a long window, name the tap that the youngest output takes next."""
-        offset = phase * self._call.head.rounds * self._round_bytes + tap * self._constant_bytes
-        self._weights = self._first_weight + offset
+    def rounds(self, phase: Operand = 0) -> AbstractContextManager[Round]:
+        """A loop over the rounds that read any input, or the one round of a form that has no more."""
+        return (
+            self._each_round(phase)
+            if self._form.cross.looped
+            else nullcontext(Round(self._tile.rows, self._weights))
+        )
+
+    @contextmanager
+    def _each_round(self, phase: Operand) -> Iterator[Round]:
+        with self._code.loop(self._tile.first_round, self._tile.end_round) as index:
+            weights = self._weights + (self._call.head.rounds * phase + index) * self._round_bytes
+            yield Round(self._tile.rows_of_round(index), weights)
+
+    def from_tap(self, whole: Round, tap: Operand) -> Round:
+        """Under a long window, the round with `tap` as the first of its weights."""
+        return whole._replace(weights=whole.weights + tap * self._constant_bytes)
 
     def hold_weights(self, ages: range) -> None:
         """Load the weights of these ages now, if the form keeps weights in registers."""
@@ -95,23 +114,22 @@ class Stepper:
             if index % slide.taps // slide.inputs in ages and index not in self._held:
                 self._held[index] = self._vector(self._weights, index)
 
-    def add(self, column: Callable[[int], Column], sums: OpenSums) -> None:
-        """Add a step's inputs to the open sums. `column(i)` is where the i-th is, for this block."""
-        code, form, tile, slide = self._code, self._form, self._tile, self._form.slide
+    def add(self, column: Callable[[int], Column], sums: OpenSums, only: Round | None = None) -> None:
+        """Add a step's inputs to the open sums, in every round or `only` one. `column(i)` is the i-th."""
+        form, slide = self._form, self._form.slide
         for position in range(slide.inputs):
             taps = [tap for tap in range(position, slide.taps, slide.inputs) if tap // slide.inputs in sums]
             if not taps:
                 continue
             columns = [column(position * slide.depth + part) for part in range(slide.depth)]
             # 8-bit padding cannot be skipped: it holds the zero point, whose products the start expects.
-            with code.when(form.quantized or columns[0].present, likely=True):
+            with (
+                self._code.when(form.quantized or columns[0].present, likely=True),
+                self.rounds() if only is None else nullcontext(only) as (rows, weights),
+            ):
                 if not form.cross.looped:
                     self._prefetch(columns[-1])
-                    self._multiply(sums, taps, self._inputs(tile.rows, columns), self._weights)
-                    continue
-                with code.loop(tile.first_round, tile.end_round) as index:
-                    weights = self._weights + index * self._round_bytes
-                    self._multiply(sums, taps, self._inputs(tile.rows_of_round(index), columns), weights)
+                self._multiply(sums, taps, self._inputs(rows, columns), weights)
 
     def _prefetch(self, column: Column) -> None:
         """The lines of a later block or tile: the processor does not follow this many streams by itself."""

@@ -39,7 +39,7 @@ def tile_table(form: Form, stretch: Stretch, itemsize: int) -> Table:
 
 
 def _single_bands(form: Form, stretch: Stretch) -> tuple[Table, Table]:
-    """(tile, band): the output of each band, and 1 if it exists. Bands that share rows are a lattice gap apart."""
+    """(tile, band): the output of each band, and 1 if it exists. Bands are a lattice gap apart."""
     bands = form.cross.bands
     gap = lattice(stretch.window)[0]
     classes = np.arange(stretch.start, min(stretch.start + gap, stretch.stop))

@@ -44,7 +44,7 @@ class Settings:
 
 
 class Finisher:
-    """Turns the sums of one vector of channels into the values to store. `word(i)` loads their i-th constant."""
+    """Turns the sums of a vector of channels into values to store. `word(i)` loads their i-th constant."""
 
     def __init__(self, settings: Settings, word: Callable[[int], Value]) -> None:
         self._settings, self._form, self._word = settings, settings.form, word

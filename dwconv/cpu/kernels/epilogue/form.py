@@ -23,7 +23,7 @@ class EpilogueForm(NamedTuple):
 
     @property
     def sum_offset(self) -> int:
-        """What sums are kept above their value. Twice a mantissa fits only a uint32, so they must be one too."""
+        """What sums are kept above their value, to be uint32: twice a mantissa fits only that."""
         return 2**31 if self.is_fixed_point and not self.fitted_terms else 0
 
     @property

@@ -1,4 +1,4 @@
-"""Operations that some processors have an instruction for. Others get a portable form with the same result."""
+"""Operations that some processors have an instruction for. Others get an equal, portable form."""
 
 from collections.abc import Callable, Sequence
 

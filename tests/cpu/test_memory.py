@@ -1,0 +1,92 @@
+"""Kernels touch nothing outside their arrays, and need next to no memory of their own."""
+
+import ctypes
+import mmap
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from benchmarks.case import values
+from dwconv.cpu.kernels.depthwise import packing
+from tests.cpu.kernels import KERNELS, arguments_for, prepared
+from tests.data import VIEWS, mapped, operands
+from tests.oracle import assert_correct
+
+CANARY = 0xA5
+
+
+class Guarded:
+    """A copy of an array that touches a page which kills the process, with canaries on its other side."""
+
+    def __init__(self, array, side):
+        size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE + mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+        for guard in (memory, memory[-mmap.PAGESIZE :]):
+            address = ctypes.c_void_p(guard.ctypes.data)
+            assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        inside = memory[mmap.PAGESIZE : -mmap.PAGESIZE]
+        inside[:] = CANARY
+        if side == "start":
+            own, self.canaries = np.split(inside, [array.nbytes])
+        else:
+            self.canaries, own = np.split(inside, [size - array.nbytes])
+        self.array = own.view(array.dtype).reshape(array.shape)
+        self.array[...] = array
+
+
+def check_between_guards(arguments, monkeypatch, view=lambda array: array):
+    for side in ("start", "end"):
+        monkeypatch.setattr(
+            packing, "aligned_empty", lambda *spec, side=side: Guarded(np.empty(*spec), side).array
+        )
+        x = mapped(arguments["x"], lambda array, side=side: view(Guarded(view(array), side).array))
+        plan = prepared(**arguments | {"x": x})
+        out = Guarded(view(np.zeros(plan.output.shape, plan.output.dtype)), side)
+        assert_correct(plan(x, out=view(out.array)), **arguments)
+        assert (out.canaries == CANARY).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_each_kernel_between_guard_pages(kernel, dtype, monkeypatch):
+    check_between_guards(arguments_for(kernel, dtype), monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+@pytest.mark.parametrize(("channels", "layout"), [(3, "NHWC"), (11, "NHWC"), (17, "NHWC"), (2, "NCHW")])
+def test_tails_and_tiny_maps_between_guard_pages(channels, layout, dtype, monkeypatch):
+    for size in [(1, 1), (2, 3), (3, 15), (4, 17), (9, 33)]:
+        arguments = operands((1, *size, channels), dtype=dtype, layout=layout, padding="same")
+        check_between_guards(arguments, monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_reversed_views_between_guard_pages(layout, dtype, monkeypatch):
+    arguments = operands((1, 5, 19, 17), dtype=dtype, layout=layout, padding="same")
+    check_between_guards(arguments, monkeypatch, np.flip)
+
+
+def extra_bytes(arguments):
+    """Of a first run, once the kernel is compiled, beyond its result."""
+    prepared(**arguments)
+    tracemalloc.start()
+    try:
+        result = prepared(**arguments)(arguments["x"])
+        return tracemalloc.get_traced_memory()[1] - values(result).nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_the_input_is_neither_padded_nor_copied(dtype):
+    arguments = operands((2, 200, 200, 37), dtype=dtype, padding="same")
+    assert extra_bytes(arguments) < values(arguments["x"]).nbytes / 50
+
+
+@pytest.mark.parametrize("layout", ["NWC", "NCW"])
+def test_a_state_space_models_view_is_not_copied(layout):
+    arguments = operands((2, 2000, 200), (4,), layout=layout, padding="causal", activation="silu")
+    arguments["x"] = VIEWS["sliced"](arguments["x"].swapaxes(1, 2)).swapaxes(1, 2)
+    assert extra_bytes(arguments) < arguments["x"].nbytes / 50
