@@ -22,5 +22,5 @@ def aligned_empty(
         memory = np.empty(size + CACHE_LINE, _BYTE)
     except MemoryError as error:
         raise OutOfMemoryError(f"no memory for {size} bytes: a {dtype} array of shape {shape}") from error
-    offset = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % CACHE_LINE
+    offset = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE
     return np.ndarray(shape, dtype, memory, offset, strides)

@@ -64,7 +64,7 @@ def _compile(emit: Emitter, key: Hashable) -> Native:
         function = cfunc(_SIGNATURE, cache=True)(entry)
     except Exception:  # no writable cache folder, a full disk or a truncated entry
         function = cfunc(_SIGNATURE)(entry)
-    return Native(function.address, function)
+    return Native(function.address or 0, function)
 
 
 def _type_emitted(typing: Any, name: Any, arguments: Any) -> Any:

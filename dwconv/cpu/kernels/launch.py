@@ -142,11 +142,11 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
         with code.when(head.useful_threads > 1):
             require(threads > 0)
             require(threads.equals(1) | pool.is_awake(threads - 1))
-    data = [load(array + _DATA) for array in (packed, x, y)]
+    packed, x, y = (load(array + _DATA) for array in (packed, x, y))
     python_thread = code.call(head.release_gil)
     with code.loop(head.first_job, head.end_job, 8) as entry:
         job = load(entry)
-        pool.run(Work(head.kernel, job, *data, load(job), at_most(threads, load(job))))
+        pool.run(Work(head.kernel, job, packed, x, y, load(job), at_most(threads, load(job))))
     code.call(head.acquire_gil, python_thread)
     code.finish(code.call(head.make_bool, 1))
 

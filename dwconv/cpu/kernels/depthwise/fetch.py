@@ -79,7 +79,7 @@ class Fetcher:
             return values if flip is None else values ^ flip
         bits = 32 // form.cross.depth
         parts = [(mask & 2**bits - 1) << bits * factor for factor, mask in masks.items()]
-        keep = sum(parts[1:], parts[0]).astype(I32)
+        keep: Value = sum(parts[1:], parts[0]).astype(I32)
         if flip is None:
             return (values.view(I32) & keep).view(values.dtype)
         return values & keep ^ opaque(self.padding(flip.like(0)) & ~keep ^ flip)

@@ -16,7 +16,7 @@ MAX_WINDOW = 64
 class Axis(NamedTuple):
     """A spatial axis, with its place in (N, H, W, C)."""
 
-    index: int
+    place: int
     window: Window
 
 
@@ -46,7 +46,7 @@ class Lanes(NamedTuple):
         """The first output channel of each vector of a pixel. Rather than run short, the last overlaps."""
         first_channels = np.minimum(np.arange(0, channels, self.channels), channels - self.channels)
         first_copies = np.minimum(np.arange(0, multiplier, self.copies), multiplier - self.copies)
-        return (first_channels[:, None] * multiplier + first_copies).ravel()
+        return np.ravel(first_channels[:, None] * multiplier + first_copies)
 
 
 class Arrangement(NamedTuple):
@@ -62,7 +62,7 @@ class Arrangement(NamedTuple):
         per_pixel = self.lanes.per_pixel
         one_pixel = self.lanes.pixels == 1 or self.cross.window.out == 1
         return (per_pixel == 1 or strides[3] == itemsize) and (
-            one_pixel or strides[self.cross.index] == per_pixel * itemsize
+            one_pixel or strides[self.cross.place] == per_pixel * itemsize
         )
 
 
@@ -74,7 +74,7 @@ def arrange(spec: DepthwiseSpec, x_strides: tuple[int, ...]) -> Arrangement:
     """`x_strides` are in bytes, in the order of `spec.axes`."""
     order = _memory_order(spec, x_strides)
     axes = {"H": Axis(1, spec.rows), "W": Axis(2, spec.columns)}
-    outer, inner = sorted(axes.values(), key=lambda axis: order.find("NHWC"[axis.index]))
+    outer, inner = sorted(axes.values(), key=lambda axis: order.find("NHWC"[axis.place]))
     strides, itemsize = spec.in_nhwc_order(x_strides, 0), spec.input.dtype.itemsize
     width = vector_lanes(spec.sum_dtype.itemsize)
     reach = min(MAX_WINDOW, 4 * width)
@@ -89,7 +89,7 @@ def arrange(spec: DepthwiseSpec, x_strides: tuple[int, ...]) -> Arrangement:
     extent = (channels - 1) * abs(channel_pitch) + 1
 
     pixels = 1
-    pitch, misfit = divmod(strides[inner.index], itemsize)
+    pitch, misfit = divmod(strides[inner.place], itemsize)
     pixel_pitch = pitch * inner.window.stride
     holds_whole_pixels = order[-1] != "C" or channels * copies == spec.out_channels
     # Borders are masked by input element, so no two pixels may share one.

@@ -134,7 +134,7 @@ class _IntegerPacker(Packer):
             self._signs = np.where(negated, -1, 1).astype(I16) if negated.any() else None
             flip = np.where(negated, 0xFF, 0) ^ (0x80 if form.dtype == "int8" else 0)
             self._x_zero = (self._x_zero & 0xFF ^ flip).astype(I32)
-        numbers = epilogue.quant and requantization(epilogue, x, weights, channels)
+        numbers = requantization(epilogue, x, weights, channels) if epilogue.quant else None
         self._epilogue = IntegerData(form.epilogue, numbers, channels, largest_sum=order.taps * 255 * 255)
 
         self._block = block = block_of(form)

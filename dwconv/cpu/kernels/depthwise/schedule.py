@@ -69,11 +69,11 @@ def schedule(
     first_channels = form.lanes.blocks(spec.channels, spec.multiplier)
     blocks = np.stack([first_channels // spec.multiplier * xs[3], first_channels * ys[3]], axis=1)
 
-    def stretches(index: int, window: Window) -> list[tuple[Stretch, Table]]:
-        shift = np.array([window.stride * xs[index], ys[index]]) * _PIECE if window.out > _PIECE else (0, 0)
+    def stretches(place: int, window: Window) -> list[tuple[Stretch, Table]]:
+        shift = np.array([window.stride * xs[place], ys[place]]) * _PIECE if window.out > _PIECE else (0, 0)
         return [
             (
-                Stretch(window, spec.padding_mode, start, stop, xs[index], ys[index]),
+                Stretch(window, spec.padding_mode, start, stop, xs[place], ys[place]),
                 np.arange(repeats)[:, None] * shift,
             )
             for start, stop, repeats in _pieces(window)

@@ -55,7 +55,7 @@ def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form) -> W
         spec.channels,
         spec.multiplier,
         spec.filters.shape[:2],
-        arrangement.slide.index - 1,
+        arrangement.slide.place - 1,
         tuple(map(tuple, phases(form.slide, arrangement.slide.window).tolist())),
         rounds(form, arrangement.cross.window),
     )

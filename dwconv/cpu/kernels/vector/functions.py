@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial import Chebyshev
+from numpy.polynomial.chebyshev import cheb2poly
 
 from dwconv.cpu.kernels.vector.values import F32, Value, at_least, clamp, elementwise, multiply_add, where
 
@@ -73,6 +74,6 @@ def normal_cdf(x: Value) -> Value:
     fitted = Chebyshev.interpolate(scaled_erfc, 9 if x.dtype == F32 else 20, domain=[least, 1])
     offset, scale = fitted.mapparms()
     t = at_least(2 / multiply_add(absolute(x), math.sqrt(0.5), 2), least)
-    coefficients = (Chebyshev(fitted.coef).convert(kind=Polynomial).coef / 2).tolist()
+    coefficients = (cheb2poly(fitted.coef) * 0.5).tolist()
     tail = exp(x * x * -0.5) * polynomial(multiply_add(t, float(scale), float(offset)), coefficients)
     return where(x < 0, tail, 1 - tail)
