@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from dwconv.gpu.kernels.defaults import MAX_SLIDING_TAPS, Shape, rolled, unrolled
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.layout import Tile
 from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.tile import Tile
 
 
 def shapes(problem: Problem, device: Device, mode: str) -> Iterator[Tile]:
@@ -44,7 +44,7 @@ def _sliding(problem: Problem, device: Device, is_exhaustive: bool) -> Iterator[
     else:
         lanes = sorted({min(count, problem.max_lanes) for count in ((2, 4) if problem.taps <= 9 else (1, 2))})
         lanes += [4] * (problem.quantized and problem.taps > 9)
-        widths = [2, 4, 8 if problem.max_load_run > 2 else _snuggest(columns_length, (7, 6, 3))]
+        widths = [2, 4, 8 if problem.load_run() > 2 else _snuggest(columns_length, (7, 6, 3))]
         widths += [1] * (problem.max_lanes == 1) + [16] * (rows_length == 1)
         heights = [2, 4, _snuggest(rows_length, (7, 6, 9))]
     for count, width in itertools.product(lanes, widths):

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.layout import Tile
 from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.tile import Tile
 
 MAX_SLIDING_TAPS = 64
 _BUSY_OUTPUTS = 8192
@@ -114,7 +114,7 @@ def _interleaved(problem: Problem, device: Device, size: int) -> Tile:
 
 
 def _planar(problem: Problem, device: Device, size: int) -> Tile:
-    run, length = problem.max_load_run, problem.columns.length
+    run, length = problem.load_run(), problem.columns.length
     is_strided = max(problem.rows.step, problem.columns.step) > 1
     if problem.taps <= 9:
         if problem.columns.spacing > 1:

@@ -1,6 +1,7 @@
 // The typed load that all operators share.
 //
 // INPUT, OUTPUT: the element types, each one of the names below.
+// IN_LOCAL_MEMORY: if defined, the kernel works on copies of its tensors there.
 // Tensors are addressed in bytes, and move in packets of up to 16 bytes that are aligned to their size.
 
 #define FLOAT16 1
@@ -17,16 +18,38 @@
 // `number` is the type of sums. For 8-bit input it holds an int32, unsigned so that it may wrap.
 #if QUANTIZED
 typedef uint number;
+typedef uint2 number2;
 typedef uint4 number4;
 typedef float real;
 #elif INPUT == FLOAT64
 typedef double number;
+typedef double2 number2;
 typedef double4 number4;
 typedef double real;
 #else
 typedef float number;
+typedef float2 number2;
 typedef float4 number4;
 typedef float real;
+#endif
+
+// STEPPED is the address `index` steps of `pitch` bytes on.
+#ifdef IN_LOCAL_MEMORY
+#define TENSOR local
+#define STEPPED(at, index, pitch) ((local uchar *)(at) + (int)(index) * (int)(pitch))
+#elif PTX
+#define TENSOR global
+#define STEPPED(at, index, pitch) ((global uchar *)wide_multiply_add(index, pitch, (long)(at)))
+#else
+#define TENSOR global
+#define STEPPED(at, index, pitch) ((global uchar *)(at) + (long)(index) * (int)(pitch))
+#endif
+
+// The same for an index and a pitch that are constants when X_COLUMN is defined, and should then fold.
+#ifdef X_COLUMN
+#define ALONG_ROW(at, index, pitch) ((TENSOR uchar *)(at) + (long)(index) * (int)(pitch))
+#else
+#define ALONG_ROW STEPPED
 #endif
 
 typedef struct {
@@ -39,44 +62,33 @@ INLINE Packet packet_of(uint word) {
     return packet;
 }
 
-INLINE Packet load_packet(const global uchar *restrict at, int bytes) {
+INLINE Packet load_packet(const TENSOR uchar *restrict at, int bytes) {
     Packet packet = packet_of(0);
     if (bytes == 16) {
-        uint4 words = *(const global uint4 *)at;
+        uint4 words = *(const TENSOR uint4 *)at;
         packet.words[0] = words.x, packet.words[1] = words.y;
         packet.words[2] = words.z, packet.words[3] = words.w;
     } else if (bytes == 8) {
-        uint2 words = *(const global uint2 *)at;
+        uint2 words = *(const TENSOR uint2 *)at;
         packet.words[0] = words.x, packet.words[1] = words.y;
     } else {
-        packet.words[0] = bytes == 4 ? *(const global uint *)at : bytes == 2 ? *(const global ushort *)at : *at;
+        packet.words[0] = bytes == 4 ? *(const TENSOR uint *)at : bytes == 2 ? *(const TENSOR ushort *)at : *at;
     }
     return packet;
 }
 
-INLINE void store_packet(global uchar *at, int bytes, const Packet *packet) {
+INLINE void store_packet(TENSOR uchar *at, int bytes, const Packet *packet) {
     const uint *words = packet->words;
     if (bytes == 16)
-        *(global uint4 *)at = (uint4)(words[0], words[1], words[2], words[3]);
+        *(TENSOR uint4 *)at = (uint4)(words[0], words[1], words[2], words[3]);
     else if (bytes == 8)
-        *(global uint2 *)at = (uint2)(words[0], words[1]);
+        *(TENSOR uint2 *)at = (uint2)(words[0], words[1]);
     else if (bytes == 4)
-        *(global uint *)at = words[0];
+        *(TENSOR uint *)at = words[0];
     else if (bytes == 2)
-        *(global ushort *)at = words[0];
+        *(TENSOR ushort *)at = words[0];
     else
         *at = words[0];
-}
-
-// Element `index` of a packet of numbers.
-INLINE number number_in(const Packet *packet, int index) {
-#if QUANTIZED
-    return packet->words[index];
-#elif INPUT == FLOAT64
-    return as_double(upsample(packet->words[2 * index + 1], packet->words[2 * index]));
-#else
-    return as_float(packet->words[index]);
-#endif
 }
 
 // Element `index` of a packet of input.
@@ -87,21 +99,31 @@ INLINE number input_in(const Packet *packet, int index) {
     return packet->words[index / 4] >> 8 * (index % 4) & 255;
 #elif INPUT == INT8
     return (int)(packet->words[index / 4] << (24 - 8 * (index % 4))) >> 24;
+#elif INPUT == INT32
+    return packet->words[index];
+#elif INPUT == FLOAT64
+    return as_double(upsample(packet->words[2 * index + 1], packet->words[2 * index]));
 #else
-    return number_in(packet, index);
+    return as_float(packet->words[index]);
 #endif
 }
 
-INLINE number load_input(const global uchar *restrict at) {
+INLINE number load_input(const TENSOR uchar *restrict at) {
     Packet packet = load_packet(at, INPUT_BYTES);
     return input_in(&packet, 0);
 }
 
-// `count` neighbouring numbers, a power of two, from an address that is a multiple of their size.
+// Up to 8 neighbouring numbers. An even count is a power of two, and its bytes divide the address.
 INLINE void load_numbers(number *into, const global number *restrict from, int count) {
-    const int each = LEAST(count, 16 / (int)sizeof(number));
-    UNROLLED(i, 8) if (i < count) {
-        Packet packet = load_packet((const global uchar *)(from + i / each * each), each * sizeof(number));
-        into[i] = number_in(&packet, i % each);
+    if (count % 4 == 0) {
+        UNROLLED(i, 2) if (4 * i < count) {
+            number4 quad = ((const global number4 *)from)[i];
+            into[4 * i] = quad.x, into[4 * i + 1] = quad.y, into[4 * i + 2] = quad.z, into[4 * i + 3] = quad.w;
+        }
+    } else if (count == 2) {
+        number2 pair = *(const global number2 *)from;
+        into[0] = pair.x, into[1] = pair.y;
+    } else {
+        UNROLLED(i, 3) if (i < count) into[i] = from[i];
     }
 }

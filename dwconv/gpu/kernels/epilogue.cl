@@ -4,7 +4,7 @@
 // ROUNDING: for 8-bit results, one of the rules below.
 // ALL_QUICK: every channel can be requantized the quick way, so the other is left out.
 // LANES, COLUMNS: the neighbouring channels, and the columns, that a work-item finishes at once.
-// STORE_RUN: the neighbouring columns in one store, where LANES is 1.
+// STORE_RUN: the neighbouring columns that are stored together, where LANES are all of a pixel.
 
 #define IDENTITY 0
 #define CLAMP 1
@@ -165,7 +165,9 @@ INLINE number activate(number x, const Finish *finish, Epilogue epilogue) {
 
 #endif
 
-#define STORE_COUNT (LANES * STORE_RUN)
+// Three channels fill no packet, so their run of columns takes three.
+#define PARTS (LANES == 3 ? 3 : 1)
+#define STORE_COUNT (LANES * STORE_RUN / PARTS)
 
 INLINE Packet pack_results(const number *results) {
     Packet packet = packet_of(0);
@@ -187,7 +189,7 @@ INLINE Packet pack_results(const number *results) {
 
 // Finishes one row of a tile, and stores its first `count` columns, `pitch` bytes apart.
 INLINE void finish_row(
-    global uchar *at, int pitch, int count, number sums[LANES][COLUMNS], const Finish *finish, Epilogue epilogue
+    TENSOR uchar *at, int pitch, int count, number sums[LANES][COLUMNS], const Finish *finish, Epilogue epilogue
 ) {
     number results[COLUMNS * LANES];
 #define EACH_RESULT UNROLLED(column, COLUMNS) UNROLLED(lane, LANES) results[column * LANES + lane]
@@ -203,10 +205,11 @@ INLINE void finish_row(
     EACH_RESULT = sums[lane][column];
 #endif
     EACH_RESULT = activate(results[column * LANES + lane], finish, epilogue);
-    UNROLLED(store, COLUMNS / STORE_RUN) {
-        Packet packet = pack_results(results + store * STORE_COUNT);
-        int column = store * STORE_RUN;
-        global uchar *to = STORE_RUN > 1 || column == 0 ? at + column * OUTPUT_BYTES : ALONG_ROW(at, column, pitch);
-        if (column == 0 || column < count) store_packet(to, STORE_COUNT * OUTPUT_BYTES, &packet);
+    UNROLLED(run, COLUMNS / STORE_RUN) UNROLLED(part, PARTS) {
+        Packet packet = pack_results(results + (run * PARTS + part) * STORE_COUNT);
+        const int column = run * STORE_RUN, bytes = STORE_COUNT * OUTPUT_BYTES;
+        TENSOR uchar *to = STORE_RUN > 1 || column == 0 ? at + column * LANES * OUTPUT_BYTES
+                                                        : ALONG_ROW(at, column, pitch);
+        if (column == 0 || column < count) store_packet(to + part * bytes, bytes, &packet);
     }
 }

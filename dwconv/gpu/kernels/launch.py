@@ -6,24 +6,25 @@ from typing import Any
 
 from dwconv.gpu.kernels import epilogue
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.layout import Layout, Tile, lay_out
+from dwconv.gpu.kernels.layout import Layout, lay_out
 from dwconv.gpu.kernels.opencl import cl
 from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.tile import Tile
 from dwconv.gpu.kernels.weights import Packed
 
-_X, _Y, _X_OFFSET, _Y_OFFSET, _WEIGHTS, _NUMBERS, _EPILOGUE, _GEOMETRY, _LOCAL = range(9)
+_X, _Y, _X_OFFSET, _Y_OFFSET, _WEIGHTS, _NUMBERS, _EPILOGUE, _GEOMETRY = range(8)
 
 
 class Launch:
     def __init__(self, problem: Problem, tile: Tile, layout: Layout, kernel: Any, device: Device) -> None:
         self.name, self.tile = layout.name, tile
         self._kernel, self._device = kernel, device
-        self._grid, self._group = (layout.groups * tile.group,), (tile.group,)
+        self._grid, self._group = (layout.groups * layout.group,), (layout.group,)
         spec = problem.spec
         kernel.set_arg(_EPILOGUE, epilogue.argument(spec.epilogue, spec.requantization, spec.out_channels))
-        kernel.set_arg(_GEOMETRY, layout.geometry)
-        if layout.local_bytes:
-            kernel.set_arg(_LOCAL, cl.LocalMemory(layout.local_bytes))
+        local = [cl.LocalMemory(layout.local_bytes)] if layout.local_bytes else []
+        for index, argument in enumerate([*layout.geometry, *local], _GEOMETRY):
+            kernel.set_arg(index, argument)
         # A kernel object holds its arguments, so threads take turns, and those that stay are not set again.
         self._turn = threading.Lock()
         self._packed: Packed | None = None

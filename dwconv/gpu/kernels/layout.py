@@ -1,4 +1,4 @@
-"""From a problem and a tile to a program, its geometry argument and its grid."""
+"""From a problem and a tile to a program, its geometry arguments and its grid."""
 
 import math
 import struct
@@ -7,37 +7,25 @@ from typing import NamedTuple
 from dwconv.core.geometry import PADDING_MODES
 from dwconv.gpu.kernels import epilogue
 from dwconv.gpu.kernels.device import Device, Source
-from dwconv.gpu.kernels.problem import Axis, Problem
+from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.tile import Tile
+from dwconv.gpu.kernels.tiling import divisor, tiling, words
 from dwconv.gpu.kernels.weights import filter_pitch, has_weights_zero
 
-FAMILIES = ("sliding", "staged", "general")
 MAX_STEP = 4
 MAX_REGISTERS = 250
 MAX_STAGED_COLUMNS = 64
-
-
-class Tile(NamedTuple):
-    """A kernel, and how it shares out the work."""
-
-    family: str
-    lanes: int = 1
-    """Channels: of a work-item when sliding, and at least of a work-group when staged."""
-    columns: int = 1
-    rows: int = 1
-    ahead: int = 1
-    """The steps by which the sliding kernel's loads lead."""
-    group: int = 128
-    unrolled: int = 0
-    """1 builds the rows into the sliding kernel."""
-    lead: int = 0
-    """The MiB by which the sliding kernel prefetches its input."""
+MAX_UNROLLED_ROWS = 32
+WARP = 32
+_SLIDE_FILES = (*epilogue.FILES, "window", "taps", "slide")
 
 
 class Layout(NamedTuple):
     name: str
     source: Source
-    geometry: bytes
+    geometry: tuple[bytes, ...]
     groups: int
+    group: int
     local_bytes: int = 0
 
 
@@ -47,24 +35,24 @@ def lay_out(problem: Problem, tile: Tile, device: Device) -> Layout | None:
         return None
     if tile.family == "general":
         return _general(problem, tile)
-    in_range = (
-        1 <= tile.columns <= 32 and 1 <= tile.rows <= 1024 and 1 <= tile.ahead <= 32 and tile.lanes >= 1
-    )
-    if not (in_range and problem.can_tile and max(problem.rows.step, problem.columns.step) <= MAX_STEP):
+    most_rows = MAX_UNROLLED_ROWS if tile.unrolled else 1024
+    in_range = 1 <= tile.columns <= 32 and 1 <= tile.rows <= most_rows and 1 <= tile.ahead <= 32
+    is_near = max(problem.rows.step, problem.columns.step) <= MAX_STEP
+    if not (in_range and tile.lanes >= 1 and is_near and problem.can_tile):
         return None
-    return _sliding(problem, tile, device) if tile.family == "sliding" else _staged(problem, tile, device)
+    return {"sliding": _sliding, "planar": _planar, "staged": _staged}[tile.family](problem, tile, device)
 
 
-def sliding_registers(problem: Problem, tile: Tile) -> int:
+def _slide_registers(problem: Problem, tile: Tile) -> int:
     """Roughly what a work-item holds: the filter, the open sums, and the input in use and in flight."""
     rows, columns = problem.rows, problem.columns
-    per_number, words = (4, 1) if problem.quantized else (1, problem.spec.sum_dtype.itemsize // 4)
+    per_number, size = (4, 1) if problem.quantized else (1, problem.spec.sum_dtype.itemsize // 4)
     extra = has_weights_zero(problem.spec)
     span = (tile.columns - 1) * columns.step + columns.window.kernel
     fresh = min(rows.step, rows.window.kernel)
     taps = (rows.window.kernel + extra) * _ceil(columns.window.kernel, per_number)
     sums = (_ceil(rows.window.kernel, rows.step) + extra) * tile.columns
-    held = tile.lanes * (taps + sums + fresh * _ceil(span, per_number) + 4 * problem.quantized) * words
+    held = tile.lanes * (taps + sums + fresh * _ceil(span, per_number) + 4 * problem.quantized) * size
     run = _load_run(problem, tile)
     packet = _ceil(run * _ceil(tile.lanes, problem.spec.multiplier) * problem.x.itemsize, 4)
     return held + tile.ahead * fresh * _ceil(span, run) * packet
@@ -79,47 +67,74 @@ def _general(problem: Problem, tile: Tile) -> Layout:
     ]
     geometry = struct.pack(
         "22q4i", *problem.x.strides, *problem.y.strides, *windows, problem.outputs, spec.multiplier,
-        problem.channels_last, PADDING_MODES.index(spec.padding_mode), _input_zero(problem), 0,
+        problem.channels_last, PADDING_MODES.index(spec.padding_mode), problem.input_zero, 0,
     )  # fmt: skip
     defines = _common_defines(problem) | {"LANES": 1, "COLUMNS": 1, "STORE_RUN": 1, "ALL_QUICK": 0}
     source = Source.of((*epilogue.FILES, "window", "general"), defines)
-    return Layout("general", source, geometry, min(_ceil(problem.outputs, tile.group), 2**20))
+    return Layout("general", source, (geometry,), min(_ceil(problem.outputs, tile.group), 2**20), tile.group)
 
 
 def _sliding(problem: Problem, tile: Tile, device: Device) -> Layout | None:
-    spec = problem.spec
-    if problem.max_lanes % tile.lanes or sliding_registers(problem, tile) > MAX_REGISTERS:
+    if not problem.has_lanes(tile.lanes) or _slide_registers(problem, tile) > MAX_REGISTERS:
         return None
-    blocks = spec.out_channels // tile.lanes
+    blocks = problem.spec.out_channels // tile.lanes
     count = problem.batch * blocks * problem.rows.tiles(tile.rows) * problem.columns.tiles(tile.columns)
     if count >= 2**31:
         return None
-    run = _load_run(problem, tile)
+    source = Source.of((*_SLIDE_FILES, "sliding"), _slide_defines(problem, tile, device))
+    groups = _ceil(count, tile.group)
+    geometry = (
+        tiling(problem, tile.rows, tile.columns, blocks, count),
+        words(*_prefetching(problem, tile, groups)),
+    )
+    return Layout(_name(problem, tile), source, geometry, groups, tile.group)
+
+
+def _planar(problem: Problem, tile: Tile, device: Device) -> Layout | None:
+    spec, count = problem.spec, problem.batch * problem.spec.out_channels
+    if tile.lanes != 1 or not problem.has_dense_planes or _slide_registers(problem, tile) > MAX_REGISTERS:
+        return None
+    x_bytes, y_bytes = problem.plane_bytes
+    items = problem.rows.tiles(tile.rows) * problem.columns.tiles(tile.columns)
+    planes = min(tile.group // items, (_local_room(device) - 64) // (x_bytes + y_bytes), count)
+    if planes < 1 or count >= 2**31 - device.max_group:
+        return None
+    # Each run may begin anywhere in its first 16 bytes, and a group's first input anywhere in its outputs.
+    results = _ceil((_ceil(planes - 1, spec.multiplier) + 1) * x_bytes, 16) + 1
+    local_bytes = 16 * (results + _ceil(planes * y_bytes, 16) + 1)
+    source = Source.of(
+        (*_SLIDE_FILES, "planar"), _slide_defines(problem, tile, device) | {"IN_LOCAL_MEMORY": 1}
+    )
+    geometry = (
+        tiling(problem, tile.rows, tile.columns, spec.out_channels, count),
+        words(planes, x_bytes, y_bytes, results),
+    )
+    group = min(_ceil(planes * items, WARP) * WARP, tile.group) if device.is_gpu else tile.group
+    return Layout(_name(problem, tile), source, geometry, _ceil(count, planes), group, local_bytes)
+
+
+def _slide_defines(problem: Problem, tile: Tile, device: Device) -> dict[str, object]:
+    spec, run = problem.spec, _load_run(problem, tile)
     defines = _tile_defines(problem, tile, tile.lanes) | {
         "LOAD_LANES": _ceil(tile.lanes, spec.multiplier),
         "LOAD_RUN": run,
         "SKIP": -spec.columns.before % run,
         "AHEAD": tile.ahead,
     }
-    if device.is_gpu:  # where builds are quick, and every instruction counts
-        defines |= (
-            {
-                "CHANNELS": spec.out_channels,
-                "DEPTH_MULTIPLIER": spec.multiplier,
-                "X_COLUMN": problem.x.column,
-                "Y_COLUMN": problem.y.column,
-                "DILATION": problem.columns.dilation,
-                "SPACING": problem.columns.spacing,
-            }
-            if problem.has_fixed_pitch
-            else {}
-        )
     if tile.unrolled:
         defines["UNROLLED_ROWS"] = tile.rows
-    source = Source.of((*epilogue.FILES, "window", "taps", "sliding"), defines)
-    groups = _ceil(count, tile.group)
-    geometry = _tiling(problem, tile.rows, tile.columns, blocks, count, _prefetching(problem, tile, groups))
-    return Layout(_name(problem, tile), source, geometry, groups)
+    if device.is_gpu and problem.has_fixed_pitch:  # where builds are quick, and every instruction counts
+        defines |= {
+            "X_COLUMN": problem.x.column,
+            "Y_COLUMN": problem.y.column,
+            "DILATION": problem.columns.dilation,
+            "SPACING": problem.columns.spacing,
+            "ROW_SPACING": problem.rows.spacing,
+            "DEPTH_MULTIPLIER": spec.multiplier,
+        }
+        if problem.channels_last:
+            defines["CHANNELS"] = spec.out_channels
+    return defines
 
 
 def _prefetching(problem: Problem, tile: Tile, groups: int) -> tuple[int, ...]:
@@ -137,8 +152,7 @@ def _staged(problem: Problem, tile: Tile, device: Device) -> Layout | None:
     if tile.columns % 4 or tile.rows * tile.columns > 128 or spec.columns.kernel > MAX_STAGED_COLUMNS:
         return None
     filter_numbers = (spec.rows.kernel + has_weights_zero(spec)) * filter_pitch(spec)
-    # Drivers keep a little local memory for themselves, and several groups should fit a compute unit.
-    room = (min(device.local_bytes, 48 * 1024) - 1024) // spec.sum_dtype.itemsize
+    room = _local_room(device) // spec.sum_dtype.itemsize
     need_across, need_down = _ceil(columns.length, tile.columns), _ceil(rows.length, tile.rows)
     least_planes = min(tile.lanes, spec.out_channels, tile.group)
 
@@ -172,20 +186,17 @@ def _staged(problem: Problem, tile: Tile, device: Device) -> Layout | None:
         "FILTER_PITCH": filter_pitch(spec),
     }
     source = Source.of((*epilogue.FILES, "window", "taps", "staged"), defines)
-    staging = (
-        0,
-        0,
-        0,
-        *_divisor(planes),
-        *_divisor(across),
-        *_divisor(staged_columns),
-        row_pitch,
-        plane_pitch,
+    geometry = (
+        tiling(problem, down * tile.rows, across * tile.columns, blocks, count),
+        words(*divisor(planes), *divisor(across), *divisor(staged_columns), row_pitch, plane_pitch),
     )
-    geometry = _tiling(problem, down * tile.rows, across * tile.columns, blocks, count, staging)
-    return Layout(
-        _name(problem, tile), source, geometry, count, planes * plane_pitch * spec.sum_dtype.itemsize
-    )
+    local_bytes = planes * plane_pitch * spec.sum_dtype.itemsize
+    return Layout(_name(problem, tile), source, geometry, count, tile.group, local_bytes)
+
+
+def _local_room(device: Device) -> int:
+    """Drivers keep a little local memory for themselves, and several groups should fit a compute unit."""
+    return min(device.local_bytes, 48 * 1024) - 1024
 
 
 def _name(problem: Problem, tile: Tile) -> str:
@@ -211,39 +222,12 @@ def _tile_defines(problem: Problem, tile: Tile, lanes: int) -> dict[str, object]
         "CHANNELS_LAST": int(problem.channels_last),
         "LANES": lanes,
         "COLUMNS": tile.columns,
-        "STORE_RUN": math.gcd(problem.max_store_run, tile.columns) if lanes == 1 else 1,
+        "STORE_RUN": math.gcd(problem.store_run(lanes), tile.columns),
     }
 
 
 def _load_run(problem: Problem, tile: Tile) -> int:
-    return math.gcd(problem.max_load_run, tile.columns * problem.columns.step) if tile.lanes == 1 else 1
-
-
-def _tiling(
-    problem: Problem, rows: int, columns: int, blocks: int, count: int, rest: tuple[int, ...]
-) -> bytes:
-    """The `Tiling` struct. Fields after `rest` are 0."""
-    fields = [*_axis(problem.rows, rows), *_axis(problem.columns, columns)]
-    fields += [*_divisor(blocks), *_divisor(problem.spec.multiplier), count]
-    fields += [(_input_zero(problem) & 255) * 0x01010101, *rest]
-    return struct.pack("8q54I", *problem.x.strides, *problem.y.strides, *fields, *[0] * (54 - len(fields)))
-
-
-def _axis(axis: Axis, tile: int) -> tuple[int, ...]:
-    window = axis.window
-    divisors = (*_divisor(axis.phases), *_divisor(_ceil(axis.length, tile)), *_divisor(axis.spacing))
-    return window.size, window.out, window.before, window.stride, axis.dilation, axis.spacing, tile, *divisors
-
-
-def _divisor(value: int) -> tuple[int, int, int]:
-    """Granlund and Montgomery's multiplier, less its 33rd bit."""
-    shift = (value - 1).bit_length()
-    return value, ((2**shift - value) << 32) // value + 1, shift
-
-
-def _input_zero(problem: Problem) -> int:
-    quant = problem.spec.input.quant
-    return 0 if quant is None else int(quant.zero_point)
+    return math.gcd(problem.load_run(tile.lanes), tile.columns * problem.columns.step)
 
 
 def _odd_quads(numbers: int) -> int:

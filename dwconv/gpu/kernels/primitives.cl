@@ -25,19 +25,29 @@ INLINE long wide_multiply_add(int a, int b, long c) {
 #endif
 }
 
-// The address `index` steps of `pitch` bytes on.
+// The value, with its origin hidden so that the compiler does not work it out again at each use.
+INLINE uint opaque(uint value) {
 #if PTX
-#define STEPPED(at, index, pitch) ((global uchar *)wide_multiply_add(index, pitch, (long)(at)))
-#else
-#define STEPPED(at, index, pitch) ((global uchar *)(at) + (long)(index) * (int)(pitch))
+    __asm__("" : "+r"(value));
 #endif
+    return value;
+}
 
-// The same for an index and a pitch that are constants when CHANNELS is defined, and should then fold.
-#ifdef CHANNELS
-#define ALONG_ROW(at, index, pitch) ((global uchar *)(at) + (long)(index) * (int)(pitch))
+// Copies 16 aligned bytes. They have arrived after finish_copies().
+INLINE void start_copy(local uint4 *to, const global uint4 *from) {
+#if PTX >= 80
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"((uint)(size_t)to), "l"((long)from) : "memory");
 #else
-#define ALONG_ROW STEPPED
+    *to = *from;
 #endif
+}
+
+INLINE void finish_copies(void) {
+#if PTX >= 80
+    __asm__ volatile("cp.async.wait_all;" : : : "memory");
+#endif
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
 
 // A hint to bring memory into the last-level cache. The address and the size are multiples of 16.
 INLINE void prefetch_bytes(const global uchar *at, uint bytes) {

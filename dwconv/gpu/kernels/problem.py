@@ -31,16 +31,16 @@ class Placement(NamedTuple):
     @property
     def channel_run(self) -> int:
         """The most neighbouring channels that one aligned access can take."""
-        return self._run(self.channel, self.column)
+        return self._run(self.column) if self.channel == self.itemsize else 1
 
-    @property
-    def column_run(self) -> int:
-        return self._run(self.column, self.channel)
-
-    def _run(self, along: int, other: int) -> int:
-        if along != self.itemsize:
+    def column_run(self, lanes: int) -> int:
+        """The most neighbouring columns, of `lanes` channels each, that aligned accesses can take."""
+        if self.column != lanes * self.itemsize or lanes not in (1, 3):
             return 1
-        return max(alignment(self.address, self.image, self.row, other) // self.itemsize, 1)
+        return self._run(self.channel if lanes == 1 else 0)
+
+    def _run(self, other_stride: int) -> int:
+        return max(alignment(self.address, self.image, self.row, other_stride) // self.itemsize, 1)
 
 
 class Axis(NamedTuple):
@@ -94,6 +94,7 @@ class Problem:
         self.rows, self.columns = Axis.of(spec.rows), Axis.of(spec.columns)
         self.taps = spec.rows.kernel * spec.columns.kernel
         self.quantized = spec.weights_quant is not None
+        self.input_zero = 0 if spec.input.quant is None else int(spec.input.quant.zero_point)
 
         def place(strides: tuple[int, ...], shape: tuple[int, ...], address: int, itemsize: int) -> Placement:
             sizes = (batch, *spec.in_nhwc_order(shape, 1)[1:])
@@ -129,16 +130,48 @@ class Problem:
             lanes //= 2
         return lanes
 
-    @cached_property
-    def max_load_run(self) -> int:
+    @property
+    def is_rgb(self) -> bool:
+        """Whether pixels are three neighbouring channels, which a work-item can take whole."""
+        spec = self.spec
+        return spec.channels == spec.out_channels == 3 and all(
+            t.channel == t.itemsize for t in (self.x, self.y)
+        )
+
+    def has_lanes(self, lanes: int) -> bool:
+        return self.is_rgb if lanes == 3 else self.max_lanes % lanes == 0
+
+    def load_run(self, lanes: int = 1) -> int:
         """The most columns in one load. Each load must lie wholly inside the row or wholly outside."""
         if self.columns.dilation > 1 or self.spec.padding_mode != "constant":
             return 1
-        return math.gcd(self.x.column_run, self.spec.columns.size)
+        return math.gcd(self.x.column_run(lanes), self.spec.columns.size)
+
+    def store_run(self, lanes: int = 1) -> int:
+        return math.gcd(self.y.column_run(lanes), self.spec.columns.out) if self.columns.spacing == 1 else 1
+
+    @property
+    def plane_bytes(self) -> tuple[int, int]:
+        """Of one channel of one image, in the input and in the output."""
+        rows, columns = self.spec.rows, self.spec.columns
+        return rows.size * columns.size * self.x.itemsize, rows.out * columns.out * self.y.itemsize
 
     @cached_property
-    def max_store_run(self) -> int:
-        return math.gcd(self.y.column_run, self.spec.columns.out) if self.columns.spacing == 1 else 1
+    def has_dense_planes(self) -> bool:
+        """Whether both tensors are NCHW in C order."""
+        spec = self.spec
+
+        def is_dense(tensor: Placement, channels: int, rows: int, columns: int) -> bool:
+            strides = (tensor.image, tensor.channel, tensor.row, tensor.column)
+            shape = (self.batch, channels, rows, columns)
+            return all(
+                size == 1 or stride == math.prod(shape[axis + 1 :]) * tensor.itemsize
+                for axis, (size, stride) in enumerate(zip(shape, strides, strict=True))
+            )
+
+        return is_dense(self.x, spec.channels, spec.rows.size, spec.columns.size) and is_dense(
+            self.y, spec.out_channels, spec.rows.out, spec.columns.out
+        )
 
     @cached_property
     def dense_bytes(self) -> int:
@@ -189,6 +222,6 @@ class Problem:
                 f"m{spec.multiplier}",
                 f"o{rows.out}x{columns.out}",
                 spec.padding_mode,
-                f"v{self.max_lanes}.{self.max_load_run}.{self.max_store_run}",
+                f"v{self.max_lanes}.{self.load_run()}.{self.store_run()}",
             ]
         )

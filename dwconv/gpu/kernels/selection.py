@@ -8,8 +8,8 @@ from dwconv.gpu.kernels import tuning_file
 from dwconv.gpu.kernels.defaults import preferences
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.launch import Launch, build
-from dwconv.gpu.kernels.layout import Tile
 from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.tile import Tile
 from dwconv.gpu.kernels.weights import Traits
 
 Arrangement = tuple[int, tuple[int, ...], tuple[int, ...], int, int]

@@ -11,6 +11,11 @@
 #define ITEM_NUMBERS (COLUMNS * COLUMN_STEP / PER_NUMBER)
 #define ROWS_IN_FLIGHT (QUANTIZED ? 4 : 8)
 
+typedef struct {
+    Divisor planes, across, columns;  // a group's channels, its work-items along a row, and the numbers in one
+    int row_pitch, plane_pitch;
+} Staging;
+
 INLINE void read_quads(number *into, const local number *from, int count) {
     UNROLLED(i, CEIL_DIV(ROW_NUMBERS > FILTER_PITCH ? ROW_NUMBERS : FILTER_PITCH, 4)) if (4 * i < count) {
         number4 quad = ((const local number4 *)from)[i];
@@ -20,7 +25,8 @@ INLINE void read_quads(number *into, const local number *from, int count) {
 
 // Rows `first` to `end` of one column of numbers.
 INLINE void stage_column(
-    local number *into, const global uchar *restrict x, Place place, int index, int first, int end, Tiling tiling
+    local number *into, const global uchar *restrict x, Place place, int index, int first, int end,
+    Tiling tiling, Staging staging
 ) {
     const global uchar *tops[PER_NUMBER];
     int ends[PER_NUMBER];
@@ -48,7 +54,7 @@ INLINE void stage_column(
             number value = input_in(row, 0);
 #endif
             if (first + turn < end) *into = value;
-            into += tiling.row_pitch;
+            into += staging.row_pitch;
         }
     }
 }
@@ -56,11 +62,11 @@ INLINE void stage_column(
 kernel void staged(
     const global uchar *restrict x, global uchar *restrict y, long x_offset, long y_offset,
     const global number4 *restrict weights, const global number *restrict numbers, Epilogue epilogue, Tiling tiling,
-    local number4 *shared
+    Staging staging, local number4 *shared
 ) {
     Place place = place_of(get_group_id(0), tiling);
-    int first_channel = place.block * tiling.planes.value;
-    int planes = min((int)tiling.planes.value, epilogue.channels - first_channel);
+    int first_channel = place.block * staging.planes.value;
+    int planes = min((int)staging.planes.value, epilogue.channels - first_channel);
     x += x_offset + place.image * tiling.x.image;
 
     int first = 0, end = (place.rows.count - 1) * ROW_STEP + KERNEL_ROWS;
@@ -73,26 +79,26 @@ kernel void staged(
     // A plane holds its filter, then its rows.
     for (int i = get_local_id(0); i < planes * (FILTER_NUMBERS / 4); i += get_local_size(0)) {
         int plane = i / (FILTER_NUMBERS / 4), quad = i % (FILTER_NUMBERS / 4);
-        shared[plane * (tiling.plane_pitch / 4) + quad] = weights[(long)first_channel * (FILTER_NUMBERS / 4) + i];
+        shared[plane * (staging.plane_pitch / 4) + quad] = weights[(long)first_channel * (FILTER_NUMBERS / 4) + i];
     }
-    for (uint i = get_local_id(0); i < tiling.planes.value * tiling.staged_columns.value; i += get_local_size(0)) {
+    for (uint i = get_local_id(0); i < staging.planes.value * staging.columns.value; i += get_local_size(0)) {
         uint slow = i;
-        int fast = take(&slow, CHANNELS_LAST ? tiling.planes : tiling.staged_columns);
+        int fast = take(&slow, CHANNELS_LAST ? staging.planes : staging.columns);
         int plane = CHANNELS_LAST ? fast : slow, column = CHANNELS_LAST ? slow : fast;
         if (plane < planes)
             stage_column(
-                (local number *)shared + plane * tiling.plane_pitch + FILTER_NUMBERS + column,
+                (local number *)shared + plane * staging.plane_pitch + FILTER_NUMBERS + column,
                 x + quotient(first_channel + plane, tiling.multiplier) * tiling.x.channel,
-                place, column, first, end, tiling);
+                place, column, first, end, tiling, staging);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // Neighbouring work-items differ in their plane, whose pitch spreads them over the memory's banks.
     uint down = get_local_id(0);
-    int plane = take(&down, tiling.planes), across = take(&down, tiling.across);
+    int plane = take(&down, staging.planes), across = take(&down, staging.across);
     int rows = place.rows.count - (int)down * ROWS, columns = place.columns.count - across * COLUMNS;
     if (plane >= planes || rows <= 0 || columns <= 0) return;
-    const local number *filter = (const local number *)shared + plane * tiling.plane_pitch;
+    const local number *filter = (const local number *)shared + plane * staging.plane_pitch;
     int channel = first_channel + plane, top = down * ROWS * ROW_STEP;
     Finish finish = load_finish(numbers, channel, epilogue);
 
@@ -102,7 +108,7 @@ kernel void staged(
 
     end = min(end, top + (ROWS - 1) * ROW_STEP + KERNEL_ROWS);
     _Pragma("unroll 1") for (int index = max(first, top); index < end; index++) {
-        const local number *line = filter + FILTER_NUMBERS + (index - first) * tiling.row_pitch + across * ITEM_NUMBERS;
+        const local number *line = filter + FILTER_NUMBERS + (index - first) * staging.row_pitch + across * ITEM_NUMBERS;
         number row[CEIL_DIV(ROW_NUMBERS, 4) * 4], totals[COLUMNS];
         if (ITEM_NUMBERS % 4 == 0) {
             read_quads(row, line, ROW_NUMBERS);

@@ -19,9 +19,6 @@ typedef struct {
     Divisor blocks, multiplier;  // blocks of output channels, and output channels per input channel
     uint count;                  // of tiles
     uint padding;                // a word of what constant padding holds
-    uint share, lead, leaders;   // the first `leaders` groups each prefetch a share of x, `lead` shares on
-    Divisor planes, across, staged_columns;  // from here on, for the staged kernel only
-    int row_pitch, plane_pitch;
 } Tiling;
 
 typedef struct {

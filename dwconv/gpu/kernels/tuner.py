@@ -14,11 +14,11 @@ from dwconv.core.errors import DeviceError
 from dwconv.gpu.kernels import candidates
 from dwconv.gpu.kernels.device import Device, Source
 from dwconv.gpu.kernels.launch import Launch, build
-from dwconv.gpu.kernels.layout import Tile
 from dwconv.gpu.kernels.opencl import cl
 from dwconv.gpu.kernels.problem import Problem
 from dwconv.gpu.kernels.selection import default_launch
 from dwconv.gpu.kernels.stream import c_strides
+from dwconv.gpu.kernels.tile import Tile
 from dwconv.gpu.kernels.weights import pack, traits
 
 _FINALISTS = 3

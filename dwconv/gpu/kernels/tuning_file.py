@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 
 from dwconv.core.errors import ArgumentValueError
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.layout import FAMILIES, Tile
+from dwconv.gpu.kernels.tile import FAMILIES, Tile
 
 FORMAT = "dwconv-tuning"
 VERSION = 1

@@ -1,0 +1,29 @@
+"""The host's side of window.cl and taps.cl: the structs that place a kernel's tiles."""
+
+import struct
+
+from dwconv.gpu.kernels.problem import Axis, Problem
+
+
+def tiling(problem: Problem, rows: int, columns: int, blocks: int, count: int) -> bytes:
+    """The `Tiling` struct."""
+    fields = [*_axis(problem.rows, rows), *_axis(problem.columns, columns)]
+    fields += [*divisor(blocks), *divisor(problem.spec.multiplier), count]
+    fields += [(problem.input_zero & 255) * 0x01010101]
+    return struct.pack("8q", *problem.x.strides, *problem.y.strides) + words(*fields)
+
+
+def words(*fields: int) -> bytes:
+    return struct.pack(f"{len(fields)}I", *fields)
+
+
+def divisor(value: int) -> tuple[int, int, int]:
+    """Granlund and Montgomery's multiplier, less its 33rd bit."""
+    shift = (value - 1).bit_length()
+    return value, ((2**shift - value) << 32) // value + 1, shift
+
+
+def _axis(axis: Axis, tile: int) -> tuple[int, ...]:
+    window = axis.window
+    divisors = (*divisor(axis.phases), *divisor(-(-axis.length // tile)), *divisor(axis.spacing))
+    return window.size, window.out, window.before, window.stride, axis.dilation, axis.spacing, tile, *divisors
