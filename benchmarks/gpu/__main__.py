@@ -1,6 +1,7 @@
 """Times dwconv's OpenCL kernels against PyTorch with cuDNN, on the default OpenCL device."""
 
 import argparse
+import functools
 import itertools
 import json
 import multiprocessing
@@ -13,6 +14,7 @@ from tqdm import tqdm
 
 import dwconv
 from benchmarks.gpu import measure, report
+from benchmarks.gpu.batches import Batches
 from benchmarks.gpu.clock import Clock
 from benchmarks.layers import SUITES
 
@@ -32,15 +34,19 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the largest batch to this PNG file")
     args = parser.parse_args()
 
-    results = json.loads(args.load.read_bytes()) if args.load else run(args)
-    if args.save:
-        args.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
+    results = json.loads(args.load.read_bytes()) if args.load else {"rows": [], "launch": {}, "host": []}
+    try:
+        if not args.load:
+            run(args, results)
+    finally:  # a run that is interrupted keeps what it has measured
+        if args.save:
+            args.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
     print(report.tables(results))
     if args.chart:
         report.draw(results, args.chart)
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: argparse.Namespace, results: dict[str, Any]) -> None:
     layers = [(suite, layer) for suite in args.suites for layer in SUITES[suite]]
     variants = list(itertools.product(layers, args.dtypes, args.layouts))
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
@@ -48,29 +54,27 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         prepared = [future.result() for future in tqdm(futures, "building", disable=None)]
 
     clock = Clock(dwconv.gpu.to_device(np.zeros(1)).queue)
-    device, rows = clock.queue.device, []
+    device, batches = clock.queue.device, Batches(clock.queue)
+    results["device"] = f"{device.name.strip()}, driver {device.driver_version}"
+    copy_time = functools.cache(clock.copy_time)
     for ((suite, layer), dtype, layout), (case, expected, evenly_padded) in zip(
         tqdm(variants, "timing", disable=None), prepared, strict=True
     ):
         for batch in args.batches:
             nbytes = case.bytes_moved // measure.IMAGES * batch
             row = {"suite": suite, "layer": layer.name, "dtype": dtype, "layout": layout, "batch": batch}
-            row |= {"bytes": nbytes, **measure.on_device(clock, case, expected, batch)}
+            row |= {"bytes": nbytes, **measure.on_device(clock, batches, case, expected, batch)}
             if dtype.startswith("float"):
-                row["OpenCL copy"] = clock.copy_time(nbytes)
+                row["OpenCL copy"] = copy_time(nbytes)
             if dtype.startswith("float") and not args.no_pytorch:
                 from benchmarks.gpu import cudnn
 
                 row |= {"CUDA copy": cudnn.time_copy(nbytes), **measure.pytorch(case, evenly_padded, batch)}
-            rows.append(row)
+            results["rows"].append(row)
 
     case, expected, _ = measure.prepare(HOST_LAYER, "float32", "NHWC", [])
-    return {
-        "device": f"{device.name.strip()}, driver {device.driver_version}",
-        "rows": rows,
-        "launch": measure.launch_costs(clock),
-        "host": [{"batch": n, **measure.host_to_host(clock, case, expected, n)} for n in HOST_BATCHES],
-    }
+    results["launch"] = measure.launch_costs(clock)
+    results["host"] = [{"batch": n, **measure.host_to_host(clock, case, expected, n)} for n in HOST_BATCHES]
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """PyTorch with cuDNN, replayed as a CUDA graph."""
 
+import functools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -58,6 +59,7 @@ def time_graph(call: Callable[[], Any], launches: int = 10) -> float:
     return statistics.median(times)
 
 
+@functools.cache
 def time_copy(nbytes: int) -> float:
     """µs for a device copy that reads and writes `nbytes` in all."""
     source = torch.rand(max(nbytes // 8, 1), device="cuda")

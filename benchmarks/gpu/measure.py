@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array
 
 import dwconv
 from benchmarks.case import Case, agrees, values, with_values
+from benchmarks.gpu.batches import Batches
 from benchmarks.gpu.clock import Clock, wall_time
 from benchmarks.layers import Layer
 
@@ -21,19 +23,19 @@ def prepare(layer: Layer, dtype: str, layout: str, batches: list[int]) -> tuple[
 
     Run in several processes, it also fills the driver's cache of builds.
     """
-    case = layer.case(dtype, layout, IMAGES)
+    case, queue = layer.case(dtype, layout, IMAGES), dwconv.gpu.to_device(np.zeros(1)).queue
     for batch in batches:
-        info = dwconv.TensorInfo((batch, *case.x.shape[1:]), dtype, getattr(case.x, "quant", None))
-        case.layer("gpu").prepare(info)
+        x = cl.array.empty(queue, (batch, *case.x.shape[1:]), dtype)
+        case.layer("gpu").prepare(with_values(case.x, x))
     expected = case.run("reference")
     even = tuple((max(sides),) * 2 for sides in case.padding)
     return case, expected, expected if even == case.padding else replace(case, padding=even).run("reference")
 
 
-def on_device(clock: Clock, case: Case, expected: Any, batch: int) -> Row:
-    layer, x = case.layer("gpu"), dwconv.gpu.to_device(_batch_of(case, batch), clock.queue)
+def on_device(clock: Clock, batches: Batches, case: Case, expected: Any, batch: int) -> Row:
+    layer, x = case.layer("gpu"), with_values(case.x, batches.repeat(values(case.x), batch))
     y = layer(x)
-    _check(values(dwconv.gpu.to_host(y)), expected)
+    _check(values(y)[:IMAGES].get(), batches.repeats(values(y), IMAGES), expected)
     return {"kernel": layer.prepare(x).kernel, "dwconv": clock.device_time(lambda: layer(x, out=y))}
 
 
@@ -64,10 +66,10 @@ def launch_costs(clock: Clock) -> Row:
 
 
 def host_to_host(clock: Clock, case: Case, expected: Any, batch: int) -> Row:
-    x = _batch_of(case, batch)
+    x = case.x[np.arange(batch) % IMAGES]
     on_gpu, on_cpu, queue = case.layer("gpu"), case.layer("cpu"), clock.queue
     y = on_gpu(x)
-    _check(y, expected)
+    _check(y[:IMAGES], np.array_equal(y[IMAGES:], y[:-IMAGES]), expected)
     inward, outward = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, array.nbytes) for array in (x, y))
     return {
         "MiB in and out": (x.nbytes + y.nbytes) / 2**20,
@@ -80,13 +82,6 @@ def host_to_host(clock: Clock, case: Case, expected: Any, batch: int) -> Row:
     }
 
 
-def _batch_of(case: Case, batch: int) -> Any:
-    return with_values(case.x, values(case.x)[np.arange(batch) % IMAGES])
-
-
-def _check(result: Any, expected: Any) -> None:
-    """The first images against the reference, and the others against them."""
-    first = result[:IMAGES]
-    bits = result.view(f"u{result.itemsize}")
-    if not (agrees(first, expected[: len(first)]) and np.array_equal(bits[IMAGES:], bits[:-IMAGES])):
+def _check(first: Any, others_repeat_them: bool, expected: Any) -> None:
+    if not (agrees(first, expected[: len(first)]) and others_repeat_them):
         raise AssertionError("dwconv's result differs from the reference")

@@ -14,9 +14,9 @@ from dwconv.gpu import _fork
 from dwconv.gpu.kernels import arrays, staging
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.launch import Launch
-from dwconv.gpu.kernels.opencl import cl
+from dwconv.gpu.kernels.opencl import cl, cl_array
 from dwconv.gpu.kernels.selection import Arrangement, select
-from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_of
+from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_for, stream_of
 from dwconv.gpu.kernels.weights import Packed, pack, traits
 
 _Bound = tuple[Launch, Packed]
@@ -54,6 +54,21 @@ class Depthwise:
         if self._spec.batch:
             self._run_on_device(stream, x, out)
         return out
+
+    def try_run(self, x: Any, out: Any) -> bool:
+        """Spares device arrays on one queue the general checks, which take as long as the launch."""
+        takes, gives = self._spec.input, self._spec.output
+        if not (
+            type(x) is type(out) is cl_array.Array
+            and (x.shape, out.shape) == (takes.shape, gives.shape)
+            and (x.dtype, out.dtype) == (takes.dtype, gives.dtype)
+            and x.queue is out.queue is not None
+            and x.size
+            and not _fork.is_cut_off
+        ):
+            return False
+        self._run_on_device(stream_for(x.queue), x, out)
+        return True
 
     def _run_on_device(self, stream: Stream, x: Array, out: Array) -> None:
         (x_memory, x_address), (y_memory, y_address) = arrays.locate(x), arrays.locate(out)

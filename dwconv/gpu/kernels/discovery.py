@@ -12,8 +12,9 @@ from dwconv.gpu import _fork
 from dwconv.gpu.kernels.opencl import cl
 
 INSTALL_ADVICE = (
-    "install your GPU's OpenCL driver, or for OpenCL on the CPU either `apt install pocl-opencl-icd` "
-    "or `pip install 'dwconv[pocl]'` (which needs binutils, libc6-dev and libgcc's development files)"
+    "install your GPU's OpenCL driver, or for OpenCL on the CPU `apt install pocl-opencl-icd`. "
+    "`pip install 'dwconv[pocl]'` also works, given binutils, libc6-dev and libgcc's development files, "
+    "but its compiler is too old for some CPUs, such as AMD Zen 5: there, use pocl-opencl-icd"
 )
 
 _LAUNCH_ONE_KERNEL = """
@@ -85,13 +86,13 @@ def _find_devices() -> tuple[Any, ...]:
             devices = [d for d in platform.get_devices() if d.available and d.compiler_available]
         except cl.Error:  # a driver without its hardware
             continue
-        if devices and _can_link(platform, index):
+        if devices and _can_launch(platform, index):
             found += [device for device in devices if device.endian_little]
     return tuple(sorted(found, key=lambda device: not is_gpu(device)))
 
 
-def _can_link(platform: Any, index: int) -> bool:
-    """PoCL's wheel links with the system's tools. Without them its first launch aborts the process."""
+def _can_launch(platform: Any, index: int) -> bool:
+    """PoCL's wheel may not know the CPU, and without the system's linker its first launch aborts."""
     if "Portable Computing" not in platform.name or not importlib.util.find_spec("pocl_binary_distribution"):
         return True
     probe = [sys.executable, "-c", _LAUNCH_ONE_KERNEL, str(index)]

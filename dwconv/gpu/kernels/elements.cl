@@ -62,7 +62,7 @@ INLINE Packet packet_of(uint word) {
     return packet;
 }
 
-INLINE Packet load_packet(const TENSOR uchar *restrict at, int bytes) {
+INLINE Packet load_packet(const TENSOR uchar *at, int bytes) {
     Packet packet = packet_of(0);
     if (bytes == 16) {
         uint4 words = *(const TENSOR uint4 *)at;
@@ -108,13 +108,13 @@ INLINE number input_in(const Packet *packet, int index) {
 #endif
 }
 
-INLINE number load_input(const TENSOR uchar *restrict at) {
+INLINE number load_input(const TENSOR uchar *at) {
     Packet packet = load_packet(at, INPUT_BYTES);
     return input_in(&packet, 0);
 }
 
 // Up to 8 neighbouring numbers. An even count is a power of two, and its bytes divide the address.
-INLINE void load_numbers(number *into, const global number *restrict from, int count) {
+INLINE void load_numbers(number *into, const global number *from, int count) {
     if (count % 4 == 0) {
         UNROLLED(i, 2) if (4 * i < count) {
             number4 quad = ((const global number4 *)from)[i];

@@ -45,7 +45,7 @@ typedef struct {
     const global uchar *table;
 } Finish;
 
-INLINE Finish load_finish(const global number *restrict numbers, int channel, Epilogue epilogue) {
+INLINE Finish load_finish(const global number *numbers, int channel, Epilogue epilogue) {
     Finish finish;
     finish.numbers = numbers + channel;
     load_numbers(finish.start, finish.numbers, LANES);
@@ -178,8 +178,8 @@ INLINE Packet pack_results(const number *results) {
 #elif OUTPUT == FLOAT16
         packet.words[i] = narrow_to_halves(RESULT(2 * i), RESULT(2 * i + 1));
 #elif OUTPUT_BYTES == 1
-        packet.words[i] = saturate_to_bytes(
-            RESULT(4 * i), RESULT(4 * i + 1), RESULT(4 * i + 2), RESULT(4 * i + 3), OUTPUT == INT8);
+        uint above = STORE_COUNT > 2 ? saturate_to_bytes(RESULT(4 * i + 2), RESULT(4 * i + 3), 0, OUTPUT == INT8) : 0;
+        packet.words[i] = saturate_to_bytes(RESULT(4 * i), RESULT(4 * i + 1), above, OUTPUT == INT8);
 #else
         packet.words[i] = as_uint(RESULT(i));
 #endif

@@ -29,14 +29,14 @@ INLINE Run run_of(const global uchar *at, uint bytes) {
 #define SHARED_OUT(index, count) \
     _Pragma("unroll 1") for (uint index = get_local_id(0); index < (count); index += (uint)get_local_size(0))
 
-INLINE void copy_ends_in(local uchar *to, const global uchar *restrict from, Run run) {
+INLINE void copy_ends_in(local uchar *to, const global uchar *from, Run run) {
     SHARED_OUT(i, run.head + run.bytes - run.tail) {
         uint at = i < run.head ? i : i - run.head + run.tail;
         to[at] = from[at];
     }
 }
 
-INLINE void copy_ends_out(global uchar *restrict to, const local uchar *from, Run run) {
+INLINE void copy_ends_out(global uchar *to, const local uchar *from, Run run) {
     SHARED_OUT(i, run.head + run.bytes - run.tail) {
         uint at = i < run.head ? i : i - run.head + run.tail;
         to[at] = from[at];

@@ -8,6 +8,7 @@
 #endif
 
 // Register arrays need constant indices, so every helper is inlined and every tile loop unrolled.
+// Helpers take no `restrict` pointers: Oclgrind cannot run what inlining makes of them.
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
@@ -90,21 +91,18 @@ INLINE uint dot_bytes(uint bytes, bool is_signed, uint signed_bytes, uint sum) {
 #endif
 }
 
-// Four integers, each saturated to a byte, the first in the lowest.
-INLINE uint saturate_to_bytes(int a, int b, int c, int d, bool is_signed) {
+// Two integers, each saturated to a byte, the first in the lowest. The lower half of `above` goes above them.
+INLINE uint saturate_to_bytes(int a, int b, uint above, bool is_signed) {
 #if PTX >= 75
     uint result;
     if (is_signed)
-        __asm__("{ .reg .b32 t; cvt.pack.sat.s8.s32.b32 t, %4, %3, 0; cvt.pack.sat.s8.s32.b32 %0, %2, %1, t; }"
-            : "=r"(result) : "r"(a), "r"(b), "r"(c), "r"(d));
+        __asm__("cvt.pack.sat.s8.s32.b32 %0, %2, %1, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(above));
     else
-        __asm__("{ .reg .b32 t; cvt.pack.sat.u8.s32.b32 t, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, t; }"
-            : "=r"(result) : "r"(a), "r"(b), "r"(c), "r"(d));
+        __asm__("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(above));
     return result;
 #else
     int low = is_signed ? -128 : 0, high = low + 255;
-    return (uint)(clamp(a, low, high) & 255) | (uint)(clamp(b, low, high) & 255) << 8
-        | (uint)(clamp(c, low, high) & 255) << 16 | (uint)clamp(d, low, high) << 24;
+    return (uint)(clamp(a, low, high) & 255) | (uint)(clamp(b, low, high) & 255) << 8 | above << 16;
 #endif
 }
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
 from dwconv.gpu.kernels.arrays import alignment
+from dwconv.gpu.kernels.stream import c_strides
 
 
 class Placement(NamedTuple):
@@ -106,6 +107,12 @@ class Problem:
 
         self.x = place(x_strides, spec.input.shape, x_address, spec.input.dtype.itemsize)
         self.y = place(y_strides, spec.output.shape, y_address, spec.output.dtype.itemsize)
+
+    @classmethod
+    def dense(cls, spec: DepthwiseSpec, is_quick: bool = True) -> "Problem":
+        """For aligned tensors in C order."""
+        x, y = (c_strides(info.shape, info.dtype.itemsize) for info in (spec.input, spec.output))
+        return cls(spec, spec.batch, x, y, is_quick=is_quick)
 
     @property
     def outputs(self) -> int:

@@ -35,7 +35,7 @@ INLINE void fold_constants(Tiling *tiling, Epilogue *epilogue) {
 }
 
 INLINE void load_filter(
-    Filter *filter, const global number *restrict weights, const global number *restrict numbers, uint channel,
+    Filter *filter, const global number *weights, const global number *numbers, uint channel,
     Epilogue epilogue
 ) {
     UNROLLED(row, KERNEL_ROWS + HAS_WEIGHTS_ZERO) UNROLLED(tap, TAP_NUMBERS) {
@@ -54,7 +54,7 @@ INLINE int column_of(int load, Place place, Tiling tiling) {
 // The input rows that one step takes in. Rows from `needed` on are not read.
 // `inside` has a bit for each load of a row that does not fall on constant padding.
 INLINE void fetch(
-    Packet packets[FRESH_ROWS][LOADS * PARTS], const TENSOR uchar *restrict x, Place place, const uint *inside,
+    Packet packets[FRESH_ROWS][LOADS * PARTS], const TENSOR uchar *x, Place place, const uint *inside,
     int step, int needed, Tiling tiling
 ) {
     UNROLLED(fresh, FRESH_ROWS) {
@@ -104,7 +104,7 @@ INLINE void unpack(number *row, const Packet *packets, int lane) {
 
 // `x` and `y` point to the tile's channel in the first row and column of its image.
 INLINE void slide(
-    const TENSOR uchar *restrict x, TENSOR uchar *restrict y, Place place, const Filter *filter, Epilogue epilogue,
+    const TENSOR uchar *x, TENSOR uchar *y, Place place, const Filter *filter, Epilogue epilogue,
     Tiling tiling
 ) {
     if (PADDING == CONSTANT) x = STEPPED(x, place.columns.input - SKIP, tiling.x.column);
@@ -139,9 +139,8 @@ INLINE void slide(
             fetch(fetched[turn], x, place, inside, step + AHEAD, needed, tiling);
 
             number opening[LANES][COLUMNS], closing[LANES][COLUMNS];
-            EACH_SUM opening[lane][column] = filter->finish.start[lane];
+            EACH_SUM opening[lane][column] = HAS_WEIGHTS_ZERO ? totals[lane][column] : filter->finish.start[lane];
 #if HAS_WEIGHTS_ZERO
-            EACH_SUM opening[lane][column] += totals[lane][column];
             UNROLLED(row, FRESH_ROWS) {
                 UNROLLED(lane, LANES) add_taps(totals[lane], fresh[row][lane], filter->taps[KERNEL_ROWS][lane]);
                 if (row == (KERNEL_ROWS - 1) % ROW_STEP) EACH_SUM closing[lane][column] = totals[lane][column];
@@ -163,7 +162,8 @@ INLINE void slide(
                 if (step - age >= rows) continue;
 #endif
                 if (younger == 0) {
-                    if (HAS_WEIGHTS_ZERO) EACH_SUM sums[age][lane][column] -= closing[lane][column];
+                    if (HAS_WEIGHTS_ZERO)
+                        EACH_SUM sums[age][lane][column] += filter->finish.start[lane] - closing[lane][column];
                     int pitch = (int)tiling.y.column * tiling.columns.spacing;
                     finish_row(y, pitch, place.columns.count, sums[age], &filter->finish, epilogue);
                     y = STEPPED(y, tiling.rows.spacing, tiling.y.row);

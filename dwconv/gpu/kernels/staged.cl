@@ -25,7 +25,7 @@ INLINE void read_quads(number *into, const local number *from, int count) {
 
 // Rows `first` to `end` of one column of numbers.
 INLINE void stage_column(
-    local number *into, const global uchar *restrict x, Place place, int index, int first, int end,
+    local number *into, const global uchar *x, Place place, int index, int first, int end,
     Tiling tiling, Staging staging
 ) {
     const global uchar *tops[PER_NUMBER];

@@ -17,7 +17,6 @@ from dwconv.gpu.kernels.launch import Launch, build
 from dwconv.gpu.kernels.opencl import cl
 from dwconv.gpu.kernels.problem import Problem
 from dwconv.gpu.kernels.selection import default_launch
-from dwconv.gpu.kernels.stream import c_strides
 from dwconv.gpu.kernels.tile import Tile
 from dwconv.gpu.kernels.weights import pack, traits
 
@@ -43,8 +42,7 @@ def tune(
     progress: Callable[[list[Tile]], Iterable[Tile]] = iter,
 ) -> Outcome:
     """For dense tensors with at least one image. `progress` is given each round's tiles to iterate over."""
-    x_strides, y_strides = (c_strides(info.shape, info.dtype.itemsize) for info in (spec.input, spec.output))
-    problem = Problem(spec, spec.batch, x_strides, y_strides, is_quick=traits(spec, constants).quick)
+    problem = Problem.dense(spec, traits(spec, constants).quick)
     with device.failing_to(f"tune {problem.id}"):
         bench = Bench(problem, constants, device)
         default = default_launch(problem, device)
@@ -56,7 +54,7 @@ def tune(
                 seen.add(tile)
                 if launch := default if tile == default.tile else _try_to_build(problem, tile, device):
                     if bench.agrees(launch):
-                        times[launch] = bench.time(launch, 5)
+                        times[launch] = min(bench.times(launch, 9))
                     else:
                         warnings.warn(f"{tile} is wrong for {problem.id} on {device.name}", stacklevel=3)
             return sorted(times, key=times.__getitem__)[:_FINALISTS]
@@ -66,7 +64,7 @@ def tune(
         if not best:
             raise device.failure(f"tune {problem.id}", "every tile gave a wrong result")
         # The least of many times is a lucky one, so the finalists are timed afresh.
-        final = {launch: bench.time(launch, 31) for launch in (default, *best)}
+        final = {launch: statistics.median(bench.times(launch, 41)) for launch in (default, *best)}
     winner = min(best, key=final.__getitem__)
     if default in times and final[default] < _LEAST_GAIN * final[winner]:
         winner = default
@@ -117,11 +115,11 @@ class Bench:
         cl.enqueue_copy(self._queue, differs, flag)
         return not differs[0]
 
-    def time(self, launch: Launch, runs: int) -> float:
-        """The median in µs, by the device's own clock."""
+    def times(self, launch: Launch, runs: int) -> list[float]:
+        """In µs, by the device's own clock."""
         events = [self._run(launch, self._y) for _ in range(runs)]
         self._queue.finish()
-        return float(statistics.median(event.profile.end - event.profile.start for event in events)) / 1000
+        return [(event.profile.end - event.profile.start) / 1000 for event in events]
 
     def _run(self, launch: Launch, y: Any) -> Any:
         packed = pack(self._spec, self._constants, launch.tile.family, self._device)
@@ -132,7 +130,12 @@ class Bench:
         info, rng, count = self._spec.input, np.random.default_rng(0), 1_000_003
         block = rng.uniform(-1, 1, count) if info.dtype.kind == "f" else rng.integers(0, 256, count)
         buffer = self._buffer(int(np.prod(info.shape)) * info.dtype.itemsize)
-        cl.enqueue_copy(self._queue, buffer, np.resize(block.astype(info.dtype), info.shape))
+        block = block.astype(info.dtype).view(np.uint8)[: buffer.size]
+        cl.enqueue_copy(self._queue, buffer, block)
+        filled = len(block)
+        while more := min(filled, buffer.size - filled):
+            cl.enqueue_copy(self._queue, buffer, buffer, byte_count=more, dst_offset=filled)
+            filled += more
         return buffer
 
     def _buffer(self, nbytes: int) -> Any:

@@ -19,6 +19,7 @@ FORMAT = "dwconv-tuning"
 VERSION = 1
 
 _Devices = dict[str, dict[str, Tile]]
+_UNUSABLE = (OSError, ValueError, RecursionError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,12 @@ def current(device: Device) -> Tiles:
 
 def save(path: Path, device: Device, tiles: dict[str, Tile]) -> None:
     """Add to the file. Readers see the old file or the new one, never a part."""
-    devices = _read(path, "it is replaced")
+    try:
+        devices = _read(path)
+    except _UNUSABLE as error:
+        raise ArgumentValueError(
+            f"{path} is not a usable tuning file ({error}), and is left as it is: delete it or name another"
+        ) from error
     devices.setdefault(_key(device), {}).update(tiles)
     entries = {key: {name: tile._asdict() for name, tile in found.items()} for key, found in devices.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, "devices": entries}, indent=1, sort_keys=True)
@@ -71,7 +77,13 @@ def _key(device: Device) -> str:
 
 @lru_cache(maxsize=16)
 def _tiles(path: Path, key: str) -> Tiles:
-    devices = _read(path, "the default tiles are used")
+    try:
+        devices = _read(path)
+    except _UNUSABLE as error:
+        warnings.warn(
+            f"{path} is not a usable tuning file ({error}), so the default tiles are used", stacklevel=2
+        )
+        devices = {}
     if devices and key not in devices:
         warnings.warn(
             f"{path} was tuned for {' and '.join(devices)}, not for {key}, so the default tiles are used: "
@@ -81,14 +93,11 @@ def _tiles(path: Path, key: str) -> Tiles:
     return Tiles(path, devices.get(key, {}))
 
 
-def _read(path: Path, consequence: str) -> _Devices:
+def _read(path: Path) -> _Devices:
     try:
         # From bytes, json finds the encoding and skips a byte order mark.
         return _parse(json.loads(path.read_bytes()))
     except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError, RecursionError) as error:
-        warnings.warn(f"{path} is not a usable tuning file ({error}), so {consequence}", stacklevel=2)
         return {}
 
 
