@@ -21,6 +21,7 @@ from dwconv.cpu.kernels.vector.values import I32, I64, U8, Value, at_most
 _TYPE = object.__basicsize__ - 8
 _DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(_TYPE + 8, _TYPE + 64, 8)
 _SCALAR_TYPE, _BYTE_ORDER = _TYPE + 8, _TYPE + 18
+_LIST_SIZE, _LIST_ITEMS = _TYPE + 8, _TYPE + 16
 _WRITEABLE = 0x400
 _FASTCALL = 0x80
 _SWAPPED = ord(np.dtype(np.int16).newbyteorder().byteorder)
@@ -55,6 +56,8 @@ class _Head(NamedTuple):
     array_type: Any
     ndim: Any
     useful_threads: Any
+    skew_bits: Any
+    skew: Any
     first_job: Any
     end_job: Any
     """Of a list of the jobs' addresses. A job starts with its number of tasks."""
@@ -64,17 +67,27 @@ class _Head(NamedTuple):
 
 
 class Launch:
-    """A kernel and its jobs, for arrays of one layout."""
+    """A kernel and its jobs, for arrays of one layout.
+
+    It is fastest where the `skew_bits` of x's address equal `skew`, and right wherever x lies.
+    """
 
     def __init__(
-        self, kernel: Native, jobs: list[NDArray[np.int64]], x: Layout, y: Layout, useful_threads: int
+        self,
+        kernel: Native,
+        jobs: list[NDArray[np.int64]],
+        x: Layout,
+        y: Layout,
+        useful_threads: int,
+        skew_bits: int,
+        skew: int,
     ) -> None:
-        self._useful_threads = useful_threads
+        self._useful_threads, self.skew_bits, self.skew = useful_threads, skew_bits, skew
         axes = [np.array([layout.shape, layout.strides], I64) for layout in (x, y)]
         job_list = np.array([job.ctypes.data for job in jobs], I64)
         first_job = job_list.ctypes.data
         head = _Head(
-            kernel.address, POOL.address, id(np.ndarray), len(x.shape), useful_threads,
+            kernel.address, POOL.address, id(np.ndarray), len(x.shape), useful_threads, skew_bits, skew,
             first_job, first_job + job_list.nbytes,
             *map(c_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")),
         )  # fmt: skip
@@ -82,19 +95,31 @@ class Launch:
             _Operand(id(layout.dtype.type), *layout.bounds(), table.ctypes.data)
             for layout, table in zip((x, y), axes, strict=True)
         ]
-        self._record = np.concatenate([head, *operands], dtype=I64)
+        self.record = np.concatenate([head, *operands], dtype=I64)
         self._referred_to = (jobs, job_list, axes)
         _DEFINITION.code = native(_write_launcher).address
-
-    def attempt(self, packed: NDArray[Any]) -> Callable[[Any, Any], bool]:
-        """A function of any x and y, which runs if they fit and says whether it did."""
-        return _builtin((self._record, packed, np.ndarray, self))
 
     def run(self, packed: NDArray[Any], x: NDArray[Any], y: NDArray[Any]) -> None:
         """For arrays that are known to fit and not to overlap."""
         if self._useful_threads > 1:
             POOL.make_ready(self._useful_threads)
-        _builtin((self._record, packed, None, self))(x, y)
+        _builtin(([(self.record, packed)], None))(x, y)
+
+
+class Shortcut:
+    """`attempt(x, y)` takes any two objects, runs if they fit a launch, and says whether it did.
+
+    Its launches differ in their skew alone.
+    """
+
+    def __init__(self, launch: Launch, packed: NDArray[Any]) -> None:
+        # It only grows, since another thread may be running any entry.
+        self._entries = [(launch.record, packed, launch)]
+        self.attempt = _builtin((self._entries, np.ndarray))
+
+    def add(self, launch: Launch, packed: NDArray[Any]) -> None:
+        if all(entry[2].skew != launch.skew for entry in self._entries):
+            self._entries.append((launch.record, packed, launch))
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -119,10 +144,12 @@ def _builtin(bound: tuple[Any, ...]) -> Callable[[Any, Any], bool]:
 
 
 def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_unused: Value) -> None:
-    """`bound` holds the record, the packed weights and the arrays' type, or None to check nothing."""
-    record, packed, required_type = (load(bound + tuple.__basicsize__ + 8 * index) for index in range(3))
-    record, x, y = load(record + _DATA), load(arguments), load(arguments + 8)
-    head = load_record(record, _Head)
+    """`bound` holds a list of (record, packed weights), and the arrays' type or None to check nothing."""
+    entries, required_type = _item(bound, 0), _item(bound, 1)
+    x, y = load(arguments), load(arguments + 8)
+    first = load(entries + _LIST_ITEMS)
+    entry = code.variable(load(first))
+    head = _head_of(entry.value)
     pool = PoolCode(code, head.pool)
     threads = at_most(head.useful_threads, pool.thread_limit())
 
@@ -131,7 +158,7 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
             code.finish(code.call(head.make_bool, 0))
 
     with code.when(required_type.equals(head.array_type)):
-        operands = record + 8 * len(_Head._fields)
+        operands = load(_item(entry.value, 0) + _DATA) + 8 * len(_Head._fields)
         x_start, x_end = _check(code, require, head, x, load_record(operands, _Operand))
         y_start, y_end = _check(
             code, require, head, y, load_record(operands + 8 * len(_Operand._fields), _Operand)
@@ -142,13 +169,28 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
         with code.when(head.useful_threads > 1):
             require(threads > 0)
             require(threads.equals(1) | pool.is_awake(threads - 1))
-    packed, x, y = (load(array + _DATA) for array in (packed, x, y))
+        skew, index = load(x + _DATA) & head.skew_bits, code.variable(0)
+        with code.repeat(lambda: ~_head_of(entry.value).skew.equals(skew)):
+            index.value += 1
+            require(index.value < load(entries + _LIST_SIZE))
+            entry.value = load(first + 8 * index.value)
+    chosen = _head_of(entry.value)
+    packed, x, y = (load(array + _DATA) for array in (_item(entry.value, 1), x, y))
     python_thread = code.call(head.release_gil)
-    with code.loop(head.first_job, head.end_job, 8) as entry:
-        job = load(entry)
+    with code.loop(chosen.first_job, chosen.end_job, 8) as listed:
+        job = load(listed)
         pool.run(Work(head.kernel, job, packed, x, y, load(job), at_most(threads, load(job))))
     code.call(head.acquire_gil, python_thread)
     code.finish(code.call(head.make_bool, 1))
+
+
+def _item(items: Value, index: int) -> Value:
+    """Of a tuple."""
+    return load(items + tuple.__basicsize__ + 8 * index)
+
+
+def _head_of(entry: Value) -> _Head:
+    return load_record(load(_item(entry, 0) + _DATA), _Head)
 
 
 def _check(

@@ -15,7 +15,7 @@ import numpy as np
 
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, picker, widen_float16
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, picker, shifted, widen_float16
 from dwconv.cpu.kernels.vector.memory import PartialAccess, load_first, store, whole_lanes
 from dwconv.cpu.kernels.vector.values import F16, I32, U16, Value, opaque, where
 
@@ -112,6 +112,9 @@ class Fetcher:
             for column in range(form.slide.depth)
         ]
         factors += factors[:1] * (form.factors - len(factors))
+        start, in_a_row = int(factors[0][0]), (np.diff(factors[0]) == 1).all()
+        if in_a_row and not form.quantized and start <= form.width == size // 2:
+            return lambda vectors: shifted(vectors[0], start)
         lanes = [int(factor[lane % form.lanes.used]) for lane in range(form.width) for factor in factors]
         return picker(code, lanes, len(sources) * form.slide.depth, size, self._dtype)
 

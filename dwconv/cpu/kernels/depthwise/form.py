@@ -86,6 +86,8 @@ class Form(NamedTuple):
     slide: Slide
     cross: Cross
     epilogue: EpilogueForm
+    crowded: bool = False
+    """A tile has more lines than the cache's sets can hold. See `crowding`."""
 
     @property
     def quantized(self) -> bool:
@@ -115,13 +117,20 @@ class Form(NamedTuple):
         return len(self.cross.products()) * self.slide.taps
 
     @property
+    def stores_early(self) -> bool:
+        """Whether an unrolled segment stores each output once it is complete, or all at its end.
+
+        Stores between the loads keep both paths to memory busy, unless their addresses look alike.
+        """
+        return not (self.quantized or self.crowded)
+
+    @property
     def holds_weights(self) -> bool:
         """Whether the weights stay in registers along the slide."""
         slide = self.slide
         outputs = slide.outputs or slide.ages
-        needed = (
-            len(self.cross.products()) * min(slide.taps, outputs * slide.inputs) + self.cross.bands * outputs
-        )
+        open_sums = self.cross.bands * (min(outputs, slide.ages) if self.stores_early else outputs)
+        needed = len(self.cross.products()) * min(slide.taps, outputs * slide.inputs) + open_sums
         return not self.cross.looped and needed <= TARGET.registers - 2
 
     @property
@@ -132,7 +141,7 @@ class Form(NamedTuple):
     def name(self) -> str:
         lanes, cross = self.lanes, self.cross
         family = "channels" if lanes.pixels == 1 else "row" if lanes.per_pixel == 1 else "pixels"
-        traits = {"rounds": cross.looped, "expand": lanes.copies > 1}
+        traits = {"rounds": cross.looped, "expand": lanes.copies > 1, "crowded": self.crowded}
         tile = f"{cross.bands}x{lanes.used}"
         return "_".join(
             [family, self.slide.style, *(name for name, has in traits.items() if has), self.dtype, tile]

@@ -42,9 +42,12 @@ class Lanes(NamedTuple):
         pixel, channel, _ = np.indices((self.pixels, self.channels, self.copies)).reshape(3, -1)
         return np.asarray(pixel * self.pixel_pitch + channel * self.channel_pitch)
 
-    def blocks(self, channels: int, multiplier: int) -> NDArray[np.int64]:
-        """The first output channel of each vector of a pixel. Rather than run short, the last overlaps."""
-        first_channels = np.minimum(np.arange(0, channels, self.channels), channels - self.channels)
+    def blocks(self, channels: int, multiplier: int, skew: int) -> NDArray[np.int64]:
+        """The first output channel of each vector of a pixel, as if `skew` more channels came before.
+
+        Rather than run short, the first and the last overlap their neighbours.
+        """
+        first_channels = np.arange(-skew, channels, self.channels).clip(0, channels - self.channels)
         first_copies = np.minimum(np.arange(0, multiplier, self.copies), multiplier - self.copies)
         return np.ravel(first_channels[:, None] * multiplier + first_copies)
 

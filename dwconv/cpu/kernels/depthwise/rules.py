@@ -4,8 +4,9 @@ import numpy as np
 
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
+from dwconv.cpu.kernels.depthwise.crowding import with_room
 from dwconv.cpu.kernels.depthwise.form import Cross, Form, Slide, lattice
-from dwconv.cpu.kernels.depthwise.lanes import MAX_WINDOW, Arrangement, Lanes, vector_lanes
+from dwconv.cpu.kernels.depthwise.lanes import MAX_WINDOW, Arrangement, Lanes, arrange, vector_lanes
 from dwconv.cpu.kernels.epilogue.form import epilogue_form
 from dwconv.cpu.kernels.target import TARGET
 
@@ -16,24 +17,28 @@ _MOST_IN_A_SEGMENT = 400
 _SUM_REGISTERS = TARGET.registers - 4
 """The others hold inputs and a weight."""
 _MOST_INPUTS = 4
+_MOST_LOADS = 16
+"""Along an unrolled segment. Memory serves more streams than this badly."""
 _PRESENCE_BITS = 63
 
 
 def choose_form(
-    spec: DepthwiseSpec, weights_dtype: np.dtype[np.generic], arrangement: Arrangement
+    spec: DepthwiseSpec, weights_dtype: np.dtype[np.generic], x_strides: tuple[int, ...]
 ) -> tuple[Arrangement, Form]:
     """The form, and the arrangement that it is for."""
     per_channel = spec.weights_quant is not None and spec.weights_quant.axis is not None
     epilogue = epilogue_form(spec.epilogue, spec.requantization, per_channel)
+    arrangement = arrange(spec, x_strides)
     lanes = arrangement.lanes
-    slide, cross = _choose_tile(spec, arrangement)
-    # A segment of a few outputs is best stood upright: tiles then follow each other along the memory.
-    if lanes.pixels == 1 and arrangement.cross.window.kernel > 1:
-        upright = arrangement._replace(cross=arrangement.slide, slide=arrangement.cross)
-        tile = _choose_tile(spec, upright)
-        if tile[0].style != "loop" or arrangement.slide.window.kernel == 1:
-            arrangement, (slide, cross) = upright, tile
-    return arrangement, Form(spec.input.dtype.name, weights_dtype.name, lanes, slide, cross, epilogue)
+    # Only sliding reuses inputs, so a window of one column is taken upright.
+    upright = lanes.pixels == 1 and arrangement.slide.window.kernel == 1 < arrangement.cross.window.kernel
+    if upright:
+        arrangement = arrangement._replace(cross=arrangement.slide, slide=arrangement.cross)
+    form = Form(spec.input.dtype.name, weights_dtype.name, lanes, *_choose_tile(spec, arrangement), epilogue)
+    if upright:  # its pitch would follow the image's width
+        return arrangement, form
+    place, window = arrangement.slide
+    return arrangement, with_room(form, spec.in_nhwc_order(x_strides, 0)[place] * window.dilation)
 
 
 def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, Cross]:
@@ -50,7 +55,7 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
     whole = _whole_cross(spec, lanes, across, cross_depth, bands, slide)
     if outputs := _unrolled_outputs(spec, lanes, slide, whole):
         return slide._replace(style="unrolled", outputs=outputs), whole
-    cover = _cover(spec, lanes, across, cross_depth, cross_depth)
+    cover = _cover(spec, lanes, across, cross_depth, cross_depth, slide)
     in_rounds = Cross(cross_depth, bands, cross_depth, cross_depth, True, *cover)
     if not _can_loop(slide):
         outputs = min(_SUM_REGISTERS // 2, slide.taps // slide.inputs + 1)
@@ -76,9 +81,10 @@ def _unrolled_outputs(spec: DepthwiseSpec, lanes: Lanes, slide: Slide, cross: Cr
     if spec.padding_mode != "constant" or slide.inputs > _MOST_INPUTS or (several_pixels and cross.bands > 1):
         return 0
     # Dot products of bytes are written twice, for split weights.
-    budget = _MOST_IN_A_SEGMENT // (2 if several_pixels or (quantized and TARGET.dot_depth == 4) else 1)
+    budget = _MOST_IN_A_SEGMENT // (2 if quantized and (several_pixels or TARGET.dot_depth == 4) else 1)
     outputs = min(
         TARGET.registers // (2 * cross.bands),
+        max(_MOST_LOADS // slide.inputs, 8),
         budget // (_products(cross) * slide.taps),
         (_PRESENCE_BITS - (slide.ages - 1) * slide.loads) // (1 + slide.loads),
     )
@@ -94,7 +100,7 @@ def _whole_cross(
 ) -> Cross:
     """All cross taps in one round. Bands share their rows where that takes fewer instructions."""
     rows = window.kernel + -window.kernel % depth
-    covers, pitch = _cover(spec, lanes, window, depth, rows)
+    covers, pitch = _cover(spec, lanes, window, depth, rows, slide)
     apart = Cross(window.kernel, bands, rows + -rows % covers, depth, False, covers, pitch)
     stride = lattice(window)[1]
     if lanes.pixels > 1 or stride >= window.kernel:
@@ -107,7 +113,9 @@ def _whole_cross(
     return min(apart, apart._replace(spacing=stride), key=instructions)
 
 
-def _cover(spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, rows: int) -> tuple[int, int]:
+def _cover(
+    spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, rows: int, slide: Slide
+) -> tuple[int, int]:
     """How many rows to take out of one load, and their pitch. Only pixels of one row lie that close."""
     pitch = lanes.pixel_pitch // window.stride * window.dilation
     if pitch == 0 or spec.padding_mode != "constant":
@@ -117,8 +125,9 @@ def _cover(spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, rows: 
     reach = min(MAX_WINDOW, 4 * width) if spec.weights_quant else 2 * width
     fitting = (reach - extent) // abs(pitch) + 1
     covers = rows if fitting >= window.kernel else min(rows, fitting - fitting % depth)
-    # Lanes that lie as they are needed take no permute, which is worth a few more loads.
-    saves_loads = depth > 1 or covers > 3 or not np.array_equal(lanes.offsets(), np.arange(lanes.used))
+    # Lanes that lie as they are needed take no permute. That is worth a few loads, or more if reused.
+    few = min(max(slide.ages, 3), 5)
+    saves_loads = depth > 1 or covers > few or not np.array_equal(lanes.offsets(), np.arange(lanes.used))
     return (covers, pitch) if covers > 1 and saves_loads else (1, 0)
 
 

@@ -61,12 +61,13 @@ def schedule(
     form: Form,
     x: Layout,
     y: Layout,
+    skew: int,
 ) -> list[Table]:
     """One job, or a few where an axis is long."""
     xs, ys = spec.in_nhwc_order(x.strides, 0), spec.in_nhwc_order(y.strides, 0)
     itemsize = spec.input.dtype.itemsize
     x_start, x_end = x.bounds()
-    first_channels = form.lanes.blocks(spec.channels, spec.multiplier)
+    first_channels = form.lanes.blocks(spec.channels, spec.multiplier, skew)
     blocks = np.stack([first_channels // spec.multiplier * xs[3], first_channels * ys[3]], axis=1)
 
     def stretches(place: int, window: Window) -> list[tuple[Stretch, Table]]:

@@ -33,6 +33,7 @@ def _unrolled(call: Call, stepper: Stepper, segment: Segment) -> None:
         bit = 1 << slide.outputs + step * slide.loads + index
         return Column(start + index * job.tap_pitch, (present & bit) > 0)
 
+    target = segment.y_offset + stepper.channels.y_offset
     with ExitStack() as while_outputs_remain:
         for step in range(slide.outputs + slide.ages - 1):
             if step >= slide.ages:
@@ -43,7 +44,12 @@ def _unrolled(call: Call, stepper: Stepper, segment: Segment) -> None:
             stepper.hold_weights(ages)
             stepper.add(partial(column, step, offset), {age: sums[step - age] for age in ages})
             offset = opaque(offset + step_pitch)
-    _deliver_all(call, stepper, sums, segment.y_offset, present)
+            if call.form.stores_early and step >= slide.ages - 1:
+                totals = [total.value for total in sums[step - ages[-1]]]
+                stepper.store(target, stepper.finisher.quickly(totals))
+                target = opaque(target + job.output_pitch)
+    if not call.form.stores_early:
+        _deliver_all(call, stepper, sums, segment.y_offset, present)
 
 
 def _deliver_all(

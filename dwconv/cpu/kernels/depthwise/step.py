@@ -134,7 +134,7 @@ class Stepper:
     def _prefetch(self, column: Column) -> None:
         """The lines of a later block or tile: the processor does not follow this many streams by itself."""
         form, cross = self._form, self._form.cross
-        if form.quantized and form.lanes.pixels == 1:  # four blocks share each line
+        if form.crowded or (form.quantized and form.lanes.pixels == 1):  # four 8-bit blocks share each line
             return
         for row in range(0, cross.rows, cross.covers):
             if cross.owner(row):

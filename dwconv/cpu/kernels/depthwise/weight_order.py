@@ -16,6 +16,7 @@ class WeightOrder(NamedTuple):
     form: Form
     channels: int
     multiplier: int
+    skew: int
     window: tuple[int, int]
     slide_axis: int
     """Of `window`."""
@@ -45,15 +46,16 @@ class WeightOrder(NamedTuple):
     def channel_index(self) -> NDArray[np.int64]:
         """(block, lane): the output channel."""
         lanes = self.form.lanes
-        first = lanes.blocks(self.channels, self.multiplier)
+        first = lanes.blocks(self.channels, self.multiplier, self.skew)
         return first[:, None] + np.arange(self.form.constant_lanes) % lanes.per_pixel
 
 
-def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form) -> WeightOrder:
+def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form, skew: int) -> WeightOrder:
     return WeightOrder(
         form,
         spec.channels,
         spec.multiplier,
+        skew,
         spec.filters.shape[:2],
         arrangement.slide.place - 1,
         tuple(map(tuple, phases(form.slide, arrangement.slide.window).tolist())),

@@ -18,6 +18,7 @@ from dwconv.cpu.kernels.vector.values import (
     U64,
     DType,
     Value,
+    assembly,
     clamp,
     concatenate,
     constant,
@@ -103,6 +104,16 @@ def narrow_to_bytes(
             ordered.shuffle(range(index * lanes, (index + 1) * lanes)) for index in range(len(group))
         ]
     return narrowed
+
+
+def shifted(pair: Value, lanes: int) -> Value:
+    """One register's worth of a vector of two, from this lane on."""
+    width = len(pair) // 2
+    if lanes % width == 0 or (TARGET.vector_bits, width, pair.dtype.itemsize) != (512, 16, 4):
+        return pair.shuffle(range(lanes, lanes + width))
+    # LLVM would take a general permute, which needs a register for its index and overwrites a source.
+    low, high = (pair.shuffle(range(start, start + width)) for start in (0, width))
+    return assembly(f"valignd $${lanes}, $1, $2, $0", "=v,v,v", low, high)
 
 
 def picker(

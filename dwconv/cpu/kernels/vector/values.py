@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numpy.typing import DTypeLike
 
 from dwconv.cpu.kernels.target import TARGET
@@ -222,10 +222,16 @@ def opaque(value: Value, after: Value | None = None) -> Value:
     """
     if not TARGET.x86:
         return value
-    inputs = [value.llvm] if after is None else [value.llvm, after.llvm]
-    signature = ir.FunctionType(value.llvm.type, [item.type for item in inputs])
-    constraints = ("=v,0" if value.lanes else "=r,0") + ",r" * len(inputs[1:])
-    return value.new(value.builder.asm(signature, "", constraints, inputs, side_effect=False))
+    others = [] if after is None else [after]
+    return assembly("", ("=v,0" if value.lanes else "=r,0") + ",r" * len(others), value, *others)
+
+
+def assembly(text: str, constraints: str, first: Value, *others: Value) -> Value:
+    """Inline assembly without side effects, whose result has the type of `first`."""
+    binding.initialize_native_asmparser()
+    inputs = [value.llvm for value in (first, *others)]
+    signature = ir.FunctionType(first.llvm.type, [item.type for item in inputs])
+    return first.new(first.builder.asm(signature, text, constraints, inputs, side_effect=False))
 
 
 def intrinsic(name: str, dtype: DType | None, lanes: int | None, *arguments: Value) -> Value:

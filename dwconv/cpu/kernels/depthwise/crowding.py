@@ -1,0 +1,48 @@
+"""What to do when a tile's pixels fall into few sets of the first-level cache.
+
+That cache puts addresses 4096 bytes apart in one set of about eight lines. With 256, 512 or 1024 float32
+channels, a tile's lines then evict each other before the next block of channels can use them. Three things
+help: a shorter tile, loads that never straddle two lines, and walking the channels away from the stores.
+"""
+
+import math
+
+from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.cpu.kernels.depthwise.form import Form
+from dwconv.cpu.kernels.vector.values import Value
+
+_PERIOD = 4096
+_WAYS = 8
+_SHORTEST_TILE = 4
+_NUMPY_ALIGNMENT = 16
+_NEAR = 256
+"""Bytes. A load this close after a store, in the bits that the processor compares, waits for it."""
+
+
+def with_room(form: Form, tap_pitch: int) -> Form:
+    """The form for inputs that lie `tap_pitch` bytes apart along the slide."""
+    slide, cross = form.slide, form.cross
+    if slide.style != "unrolled" or form.quantized or form.lanes.pixels > 1 or form.lanes.copies > 1:
+        return form
+    lines = ((slide.outputs - 1) * slide.inputs + slide.taps) * cross.rows + slide.outputs * cross.bands
+    if lines <= _WAYS * _PERIOD // math.gcd(_PERIOD, tap_pitch):
+        return form
+    outputs = max(slide.outputs // 2, min(slide.outputs, _SHORTEST_TILE))
+    return form._replace(slide=slide._replace(outputs=outputs), crowded=True)
+
+
+def skew_bits(spec: DepthwiseSpec, form: Form, x_strides: tuple[int, ...]) -> int:
+    """The bits of x's address to align the blocks by, or 0 if the extra block that takes is not repaid."""
+    lanes, itemsize = form.lanes, spec.input.dtype.itemsize
+    size = lanes.channels * itemsize
+    *outer_strides, _ = spec.in_nhwc_order(x_strides, 0)
+    possible = (lanes.channels, lanes.channel_pitch, spec.multiplier) == (form.width, 1, 1) and not any(
+        stride % size for stride in outer_strides
+    )
+    repaid = spec.channels >= (8 if form.crowded else 16) * lanes.channels
+    return (size - 1) & -_NUMPY_ALIGNMENT if possible and repaid else 0
+
+
+def walks_backward(x: Value, y: Value) -> Value:
+    """Whether, going forward, each block would load from just where the last one seems to have stored."""
+    return ((y - x - 1) & 2 * _NEAR - 1) < _NEAR
