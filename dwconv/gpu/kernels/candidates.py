@@ -15,7 +15,10 @@ def shapes(problem: Problem, device: Device, mode: str) -> Iterator[Tile]:
         return
     is_exhaustive = mode == "exhaustive"
     if problem.taps <= MAX_SLIDING_TAPS:
-        yield from _sliding(problem, device, is_exhaustive)
+        for tile in _sliding(problem, device, is_exhaustive):
+            yield tile
+            if problem.has_dense_planes and tile.lanes == 1:
+                yield tile._replace(family="planar", lead=0)
     if problem.taps > 25 or is_exhaustive:
         for columns, rows in itertools.product((4, 8, 16), (1, 2, 3, 4, 7) if is_exhaustive else (1, 2, 4)):
             yield Tile("staged", 4, columns, rows)

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.gpu.devices import device_of, new_queue
+
+
+@pytest.fixture(autouse=True)
+def tuning_path(tmp_path, monkeypatch):
+    """No test sees the user's tuning file."""
+    path = tmp_path / "tuning.json"
+    monkeypatch.setenv("DWCONV_TUNING_FILE", str(path))
+    return path
+
+
+@pytest.fixture
+def queue():
+    """A caller's own, in a context that has built nothing."""
+    return new_queue()
+
+
+@pytest.fixture
+def device(queue):
+    return device_of(queue)

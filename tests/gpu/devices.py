@@ -1,0 +1,80 @@
+"""Queues and arrays as a caller makes them, and the means to steer the choice of a kernel."""
+
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+import dwconv
+from dwconv.core.tensor import split
+from dwconv.gpu.kernels import defaults, tuning_file
+from dwconv.gpu.kernels.discovery import default_device
+from dwconv.gpu.kernels.problem import Problem
+from dwconv.gpu.kernels.stream import stream_for
+from dwconv.ops.binding import constants_for, describe
+from tests.data import mapped, operands
+from tests.oracle import assert_correct
+
+
+def new_queue():
+    return cl.CommandQueue(cl.Context([default_device()]))
+
+
+def device_of(queue):
+    return stream_for(queue).device
+
+
+def upload(queue, tensor):
+    """In a buffer of the exact size. The pool rounds sizes up, which would hide a stray access."""
+    return mapped(tensor, lambda values: cl.array.to_device(queue, np.ascontiguousarray(values)))
+
+
+def layer_for(arguments, backend="gpu"):
+    kind = dwconv.DepthwiseConv2D if "H" in arguments["layout"] else dwconv.DepthwiseConv1D
+    return kind(**{name: value for name, value in arguments.items() if name != "x"}, backend=backend)
+
+
+def plain(shape=(2, 6, 7, 8), dtype="float32", **options):
+    """(layer, x, all arguments). Tests that are not about kernels share this one, to save builds."""
+    arguments = operands(shape, dtype=dtype, padding="same", **options)
+    return layer_for(arguments), arguments["x"], arguments
+
+
+def checked_kernel(queue, arguments):
+    """Convolve on the device, hold the result against the reference, and return the kernel's name."""
+    x = upload(queue, arguments["x"])
+    plan = layer_for(arguments).prepare(x)
+    out = upload(queue, np.full(plan.output.shape, 91, plan.output.dtype))
+    assert_correct(dwconv.gpu.to_host(plan(x, out=out)), **arguments)
+    return plan.kernel
+
+
+def bound(arguments):
+    """(spec, constants), as a backend gets them."""
+    layer = layer_for(arguments)
+    spec = describe(split("x", arguments["x"]), layer._weights, layer._bias, layer._options)
+    return spec, constants_for(spec, layer._weights, layer._bias)
+
+
+def problem_for(arguments):
+    return Problem.dense(bound(arguments)[0])
+
+
+def forcing(tile):
+    """As if the tuning file held `tile` for every configuration."""
+    tiles = tuning_file.Tiles(Path("forced"), mock.Mock(get=lambda _: tile))
+    return mock.patch.object(tuning_file, "current", return_value=tiles)
+
+
+@contextmanager
+def posing_as_gpu(queue, is_busy=True):
+    """The queue's device gets a real GPU's kernels: with `is_busy`, those for a large batch."""
+    with (
+        mock.patch.object(device_of(queue), "is_gpu", True),
+        mock.patch.object(defaults, "_BUSY_OUTPUTS", 0 if is_busy else 2**40),
+        mock.patch.object(defaults, "_UNCACHED_BYTES", 0),
+    ):
+        yield

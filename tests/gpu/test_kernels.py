@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import dwconv
+from dwconv.gpu.kernels import defaults
+from dwconv.gpu.kernels.layout import lay_out
+from dwconv.gpu.kernels.tile import FAMILIES
+from tests.data import operands
+from tests.gpu.cases import DEFAULTS, TUNED
+from tests.gpu.devices import checked_kernel, plain, posing_as_gpu, problem_for, upload
+from tests.oracle import assert_correct
+
+
+@pytest.mark.parametrize("case", [*DEFAULTS, *TUNED], ids=lambda case: case.name)
+def test_each_kernel(queue, case):
+    case.check(queue)
+
+
+def test_the_cases_reach_every_family_in_floats_and_bytes():
+    reached = {(case.kernel.split("_")[0], "int8" in case.dtype) for case in TUNED}
+    assert reached == {(family, is_bytes) for family in FAMILIES for is_bytes in (False, True)}
+
+
+@pytest.mark.parametrize("case", [c for c in TUNED if "int8" in c.dtype], ids=lambda case: case.name)
+def test_the_portable_code_gives_the_same_integers(queue, device, case):
+    """On NVIDIA's driver, the test above runs inline PTX. Both equal the reference."""
+    device.ptx = 0
+    case.check(queue)
+
+
+def test_a_weight_that_is_not_finite_meets_the_padding(queue):
+    _, _, arguments = plain()
+    arguments["weights"][0, 0, 0] = np.inf
+    assert checked_kernel(queue, arguments) == "general"
+
+
+def test_a_new_size_batch_scale_or_zero_point_builds_nothing(queue, device):
+    with posing_as_gpu(queue, is_busy=False):
+        for seed, shape in enumerate([(1, 9, 9, 8), (2, 17, 30, 8), (3, 41, 6, 8), (5, 8, 23, 8)]):
+            checked_kernel(queue, operands(shape, dtype="uint8", seed=seed, padding="same"))
+    assert device.builds == 1
+
+
+def test_one_layer_shares_its_builds_among_sizes(queue, device):
+    layer, _, arguments = plain()
+    for size in range(3, 30):
+        x = plain((1, size, 33 - size, 8))[1]
+        assert_correct(dwconv.gpu.to_host(layer(upload(queue, x))), **arguments | {"x": x})
+    assert device.builds == 1
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (13, 13)])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize(("layout", "most"), [("NHWC", 5), ("NCHW", 14)])
+def test_a_gpu_needs_few_programs_for_any_number_of_sizes(queue, device, layout, most, dtype, kernel):
+    programs = set()
+    with posing_as_gpu(queue):
+        for size in range(2, 200):
+            problem = problem_for(plain((1, size, size, 4), dtype, kernel=kernel, layout=layout)[2])
+            layouts = (lay_out(problem, tile, device) for tile in defaults.preferences(problem, device))
+            programs.add(next(filter(None, layouts)).source)
+    assert len(programs) <= most

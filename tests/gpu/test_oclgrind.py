@@ -1,0 +1,67 @@
+"""Oclgrind simulates a device, and logs every access outside a buffer and every data race."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EVERY_KERNEL = """
+import numpy as np
+from dwconv.gpu.kernels import candidates, tuner
+from tests.gpu.cases import DEFAULTS, TUNED
+from tests.gpu.devices import bound, device_of, new_queue, plain, upload
+from tests.oracle import assert_correct
+
+queue = new_queue()
+for case in (*DEFAULTS, *TUNED):
+    case.check(queue)
+layer, x, arguments = plain()
+in_place = upload(queue, x)
+assert_correct(layer(in_place, out=in_place).get(), **arguments)
+assert_correct(layer(x), **arguments)
+candidates.variations = lambda *_: []
+tuner.tune(*bound(plain((1, 2, 2, 4))[2]), device_of(queue), "rapid")
+"""
+
+READ_PAST_THE_END = """
+import numpy as np, pyopencl as cl
+from tests.gpu.devices import new_queue, upload
+
+x = upload(new_queue(), np.zeros(4, np.int32))
+program = cl.Program(x.context, "kernel void f(global int *x) { x[0] = x[4]; }").build()
+program.f(x.queue, (1,), None, x.data).wait()
+"""
+
+
+@pytest.fixture
+def log_of(tmp_path, pytestconfig):
+    if not shutil.which("oclgrind"):
+        (pytest.fail if pytestconfig.getoption("--require-opencl") else pytest.skip)(
+            "oclgrind is not installed"
+        )
+
+    def run(script):
+        log = tmp_path / "oclgrind.log"
+        finished = subprocess.run(
+            ["oclgrind", "--data-races", "--log", log, sys.executable, "-c", script],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"DWCONV_DEVICE": "Oclgrind", "PYOPENCL_NO_CACHE": "1"},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert finished.returncode == 0, finished.stderr
+        return log.read_text()
+
+    return run
+
+
+def test_every_kernel_leaves_the_log_empty(log_of):
+    assert log_of(EVERY_KERNEL) == ""
+
+
+def test_a_stray_read_would_show(log_of):
+    assert "Invalid read" in log_of(READ_PAST_THE_END)
