@@ -25,3 +25,29 @@ def test_the_kernels_that_arm_gets():
     print(TARGET.description)
     """
     assert run(script) == "portable vectors"
+
+
+@pytest.mark.skipif(TARGET.vector_bits != 256 or TARGET.dot_depth == 4, reason="for AVX2 without VNNI")
+def test_the_kernels_that_vnni_gets():
+    """With its one instruction spelled out, they run on a processor that lacks it."""
+    script = """
+    from unittest.mock import patch
+    from numba.core.codegen import JITCPUCodegen
+
+    with patch.object(JITCPUCodegen, "magic_tuple", lambda _: ("x86_64", "stand-in", "+avx2,+avxvnni")):
+        from dwconv.cpu.kernels.target import TARGET
+    from dwconv.cpu.kernels.depthwise import step
+    from dwconv.cpu.kernels.vector.values import I32, U32
+    from tests.cpu import test_zero_points
+
+    def dot(sums, values, weights):
+        for shift in (0, 8, 16, 24):
+            sums += (values.view(U32) << shift >> 24).view(I32) * (weights << shift >> 24)
+        return sums
+
+    step.dot = dot
+    for case in test_zero_points.CASES:
+        test_zero_points.test_extreme_weights_under_every_zero_point(*case)
+    print(TARGET.description)
+    """
+    assert run(script) == "AVX2 with VNNI"

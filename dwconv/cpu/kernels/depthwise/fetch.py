@@ -33,7 +33,7 @@ class Column(NamedTuple):
 
 class Fetcher:
     def __init__(self, code: Code, form: Form, partial: PartialAccess | None, padding_byte: Value) -> None:
-        self._form, self._partial = form, partial
+        self._code, self._form, self._partial = code, form, partial
         self._dtype = U16 if form.dtype == F16.name else np.dtype(form.dtype)
         offsets = form.element_offsets()
         self._offsets = offsets - offsets.min()
@@ -49,10 +49,13 @@ class Fetcher:
         """What `fetch` gives for 8-bit inputs that are all padding."""
         return self._as_factors(self._fill.shuffle([0] * self._form.width * self._form.factors)) ^ flip
 
-    def inputs(self, rows: list[Row], columns: list[Column], flip: Value | None) -> Callable[[int], Value]:
+    def inputs(
+        self, rows: list[Row], columns: list[Column], flip: Value | None, plain: Value | None
+    ) -> Callable[[int], Value]:
         """Gives the vector of a row and those that share its lanes. Each is loaded at its first use.
 
         Several columns share lanes only where rows do not. A single column must be present.
+        If `plain` is true, no row is absent and no bit is to be flipped.
         """
 
         @cache
@@ -66,11 +69,14 @@ class Fetcher:
             values = self._pickers[first]([value for row in sources for value in loads(row)])
             # With several pixels the loads were masked.
             masks = {} if self._partial else {row - first: rows[row].mask for row in sources}
-            return self._convert(values, {at: mask for at, mask in masks.items() if mask is not None}, flip)
+            known = {at: mask for at, mask in masks.items() if mask is not None}
+            return self._convert(values, known, flip, plain)
 
         return vector
 
-    def _convert(self, values: Value, masks: dict[int, Value], flip: Value | None) -> Value:
+    def _convert(
+        self, values: Value, masks: dict[int, Value], flip: Value | None, plain: Value | None
+    ) -> Value:
         """To the type of the sums, with padding in place of each factor whose mask is 0."""
         form = self._form
         if flip is not None:
@@ -82,7 +88,10 @@ class Fetcher:
         keep: Value = sum(parts[1:], parts[0]).astype(I32)
         if flip is None:
             return (values.view(I32) & keep).view(values.dtype)
-        return values & keep ^ opaque(self.padding(flip.like(0)) & ~keep ^ flip)
+        filler = opaque(self.padding(flip.like(0)) & ~keep ^ flip)
+        if plain is None:
+            return values & keep ^ filler
+        return self._code.choose(~plain, lambda: [opaque(values & keep ^ filler)], lambda: [values])[0]
 
     def _load(self, row: Row, column: Column) -> Value:
         address = row.address + column.offset

@@ -117,6 +117,19 @@ class Form(NamedTuple):
         return len(self.cross.products()) * self.slide.taps
 
     @property
+    def sums_windows(self) -> bool:
+        """Whether uint8 weights are taken as int8 plus a constant, which multiplies the inputs' plain sum.
+
+        The bands share that sum, and the next output updates it. It is cheaper than splitting each weight.
+        """
+        cross = self.cross
+        return (
+            (self.factors, self.weights_dtype, self.slide.style) == (4, "uint8", "unrolled")
+            and cross.bands > 1
+            and sum(map(len, cross.products().values())) == cross.bands * len(cross.first_rows())
+        )
+
+    @property
     def stores_early(self) -> bool:
         """Whether an unrolled segment stores each output once it is complete, or all at its end.
 
@@ -136,6 +149,15 @@ class Form(NamedTuple):
     @property
     def masks_rows(self) -> bool:
         return self.lanes.pixels > 1 or not self.cross.looped
+
+    @property
+    def has_plain_tiles(self) -> bool:
+        """Whether 8-bit tiles with no padding above or below can use their inputs as they are loaded.
+
+        Signed bytes cannot, where a dot product wants them unsigned.
+        """
+        unchanged = self.factors < 4 or self.dtype == "uint8"
+        return self.quantized and unchanged and self.lanes.pixels == 1 and not self.cross.looped
 
     @property
     def name(self) -> str:

@@ -37,6 +37,8 @@ class Head(NamedTuple):
     rounds: Any
     padding: Any
     """The byte that constant padding holds."""
+    unflipped: Any
+    """All bits if no channel's inputs are to be inverted, else 0."""
 
 
 PHASE_TAPS = SETTINGS_BYTES + 8 * len(Head._fields)
@@ -51,16 +53,24 @@ class Block(NamedTuple):
     """The bits of an input byte to invert."""
     skipped: int
     """Looped forms: what padding would add in all rounds before each, and then in all."""
+    common: int
+    """Forms that sum windows: the constant taken from all weights, and then its negative."""
+    weights: int
+    """Unless the form is looped."""
 
 
 def block_of(form: Form) -> Block:
-    return Block(*range(form.epilogue.words, form.epilogue.words + 3))
+    start = form.epilogue.words
+    weights = start + 1 + form.quantized + 2 * form.sums_windows
+    return Block(start, flip=start + 1, skipped=start + 2, common=start + 2, weights=weights)
 
 
 class Packer:
     """Works out once all that does not depend on the values of the weights."""
 
-    def __init__(self, order: WeightOrder, before_weights: int, halves: int, padding: int) -> None:
+    def __init__(
+        self, order: WeightOrder, before_weights: int, halves: int = 1, padding: int = 0, flips: bool = False
+    ) -> None:
         self._order, self._taps, self._channels = order, order.tap_index(), order.channel_index()
         blocks, lanes = self._channels.shape
         vector = lanes * order.form.sum_dtype.itemsize
@@ -75,6 +85,7 @@ class Packer:
             phases=len(order.phases),
             rounds=order.rounds,
             padding=padding,
+            unflipped=0 if flips else -1,
         )
         self._head = np.array(
             [*head, *(sum(tap >= 0 for tap in taps) for taps in order.phases)], I64
@@ -96,7 +107,7 @@ class Packer:
 
 class _FloatPacker(Packer):
     def __init__(self, order: WeightOrder, epilogue: Epilogue) -> None:
-        super().__init__(order, before_weights=1, halves=1, padding=0)
+        super().__init__(order, before_weights=1)
         self._settings = float_settings(epilogue.activation)
         self._rows = np.append(order.taps + 1, self._taps)
         self._zeros = np.zeros((1, order.channels * order.multiplier), order.form.sum_dtype)
@@ -112,8 +123,8 @@ class _IntegerPacker(Packer):
     """The weights' zero point is subtracted from them, and the input's is folded into the sums' start.
 
     A dot product of bytes wants unsigned inputs and signed weights. Weights that then need nine bits
-    are split in two halves. Those reach all values but 255, so a channel that may hold it is negated,
-    and its input too.
+    are split in two halves, or into a byte and a constant for the channel. Those reach all values but 255,
+    so a channel that may hold it is negated, and its input too.
     """
 
     def __init__(
@@ -129,7 +140,7 @@ class _IntegerPacker(Packer):
         self._signs, self._split = None, False
         if TARGET.dot_depth == 4:
             lowest = np.iinfo(form.weights_dtype).min
-            self._split = lowest == 0 or bool(self._weights_zero.any())
+            self._split = not form.sums_windows and (lowest == 0 or bool(self._weights_zero.any()))
             negated = self._weights_zero == lowest
             self._signs = np.where(negated, -1, 1).astype(I16) if negated.any() else None
             flip = np.where(negated, 0xFF, 0) ^ (0x80 if form.dtype == "int8" else 0)
@@ -138,11 +149,15 @@ class _IntegerPacker(Packer):
         self._epilogue = IntegerData(form.epilogue, numbers, channels, largest_sum=order.taps * 255 * 255)
 
         self._block = block = block_of(form)
-        before_weights = block.skipped + (order.rounds + 1) * form.cross.looped
-        super().__init__(order, before_weights, halves=1 + self._split, padding=x.zero_point & 0xFF)
+        before_weights = block.weights + (order.rounds + 1) * form.cross.looped
+        super().__init__(order, before_weights, 1 + self._split, x.zero_point & 0xFF, bool(flip.any()))
         self._halves_shape = (-1, len(self._taps), channels, form.factors)
         self._known = np.zeros((before_weights, channels), I32)
         self._known[block.flip] = (flip * 0x01010101).astype(I32)
+        self._common = np.where(self._weights_zero, 128 - self._weights_zero, -127).astype(I16)
+        if form.sums_windows:
+            both = np.array([self._common, -self._common], I64)
+            self._known[block.common : block.weights] = ((both & 0xFF) * 0x01010101).astype(I32)
 
     def _vectors(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
         order, block, known = self._order, self._block, len(self._known)
@@ -163,6 +178,8 @@ class _IntegerPacker(Packer):
 
         # With the channels as the last axis of both, a ufunc's inner loop is a long one.
         halves = vectors[known:].view(FACTOR_DTYPE).reshape(self._halves_shape).swapaxes(2, 3)
+        if order.form.sums_windows:  # a factor that is no tap then cancels its part of the sum
+            centred -= self._common
         if self._split:
             upper = centred >> 1
             parts = np.array([upper, centred - upper], FACTOR_DTYPE)

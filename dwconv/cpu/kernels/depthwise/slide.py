@@ -1,12 +1,13 @@
 """Writes the three ways to take the steps of a segment."""
 
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
 from dwconv.cpu.kernels.depthwise.fetch import Column
 from dwconv.cpu.kernels.depthwise.packing import PHASE_TAPS
 from dwconv.cpu.kernels.depthwise.slide_tables import Segment
-from dwconv.cpu.kernels.depthwise.step import Call, Stepper
+from dwconv.cpu.kernels.depthwise.step import Call, Inputs, Stepper
 from dwconv.cpu.kernels.depthwise.stretch import ABSENT
 from dwconv.cpu.kernels.vector.code import Variable
 from dwconv.cpu.kernels.vector.memory import load, store
@@ -14,18 +15,18 @@ from dwconv.cpu.kernels.vector.values import I32, Value, opaque
 
 
 def write_segment(call: Call, stepper: Stepper, segment: Segment) -> None:
-    {"unrolled": _unrolled, "loop": _loop, "long": _long}[call.form.slide.style](call, stepper, segment)
+    unrolled = _window_by_window if call.form.sums_windows else _unrolled
+    {"unrolled": unrolled, "loop": _loop, "long": _long}[call.form.slide.style](call, stepper, segment)
 
 
-def _unrolled(call: Call, stepper: Stepper, segment: Segment) -> None:
-    """A few outputs, with no multiply-add spent on those before or after them.
+def _unrolled_steps(
+    call: Call, offset: Value, present: Value
+) -> Iterator[tuple[int, Callable[[int], Column]]]:
+    """Each step with its columns, for as long as it can complete an output that is present.
 
     It counts its way along, since a load from a table costs as much as a load of inputs.
     """
-    code, job, slide, bands = call.code, call.job, call.form.slide, call.form.cross.bands
-    sums = [[code.variable(stepper.start) for _ in range(bands)] for _ in range(slide.outputs)]
-    offset = segment.x_offset + stepper.channels.x_offset
-    present = opaque(segment.present, after=offset)
+    job, slide = call.job, call.form.slide
     # Where steps overlap, each takes up where the last ended, which frees a register.
     step_pitch = slide.inputs * job.tap_pitch if slide.ages > 1 and slide.depth == 1 else job.step_pitch
 
@@ -33,23 +34,61 @@ def _unrolled(call: Call, stepper: Stepper, segment: Segment) -> None:
         bit = 1 << slide.outputs + step * slide.loads + index
         return Column(start + index * job.tap_pitch, (present & bit) > 0)
 
-    target = segment.y_offset + stepper.channels.y_offset
-    with ExitStack() as while_outputs_remain:
+    with ExitStack() as remaining:
         for step in range(slide.outputs + slide.ages - 1):
             if step >= slide.ages:
-                while_outputs_remain.enter_context(
-                    code.when(_has(present, step - slide.ages + 1), likely=True)
-                )
-            ages = range(max(0, step - slide.outputs + 1), min(step + 1, slide.ages))
-            stepper.hold_weights(ages)
-            stepper.add(partial(column, step, offset), {age: sums[step - age] for age in ages})
+                remaining.enter_context(call.code.when(_has(present, step - slide.ages + 1), likely=True))
+            yield step, partial(column, step, offset)
             offset = opaque(offset + step_pitch)
-            if call.form.stores_early and step >= slide.ages - 1:
-                totals = [total.value for total in sums[step - ages[-1]]]
-                stepper.store(target, stepper.finisher.quickly(totals))
-                target = opaque(target + job.output_pitch)
-    if not call.form.stores_early:
+
+
+def _unrolled(call: Call, stepper: Stepper, segment: Segment) -> None:
+    """A few outputs, with no multiply-add spent on those before or after them."""
+    code, form, slide = call.code, call.form, call.form.slide
+    sums = [[code.variable(stepper.start) for _ in range(form.cross.bands)] for _ in range(slide.outputs)]
+    offset, target = (
+        segment.x_offset + stepper.channels.x_offset,
+        segment.y_offset + stepper.channels.y_offset,
+    )
+    present = opaque(segment.present, after=offset)
+    for step, column in _unrolled_steps(call, offset, present):
+        ages = range(max(0, step - slide.outputs + 1), min(step + 1, slide.ages))
+        stepper.hold_weights(ages)
+        stepper.add(column, {age: sums[step - age] for age in ages})
+        if form.stores_early and step >= slide.ages - 1:
+            stepper.store(target, stepper.finisher.quickly([total.value for total in sums[step - ages[-1]]]))
+            target = opaque(target + call.job.output_pitch)
+    if not form.stores_early:
         _deliver_all(call, stepper, sums, segment.y_offset, present)
+
+
+def _window_by_window(call: Call, stepper: Stepper, segment: Segment) -> None:
+    """Unrolled too, but it keeps the inputs and not the sums open: all bands start from the window's sum."""
+    code, slide = call.code, call.form.slide
+    sums = [
+        [code.variable(stepper.start) for _ in range(call.form.cross.bands)] for _ in range(slide.outputs)
+    ]
+    offset = segment.x_offset + stepper.channels.x_offset
+    present = opaque(segment.present, after=offset)
+    stepper.hold_weights(range(slide.ages))
+    inputs: list[Inputs] = []
+    shared, needed = stepper.start, (slide.outputs - 1) * slide.inputs + slide.taps
+    for step, column in _unrolled_steps(call, offset, present):
+        inputs += [stepper.gather(column(index)) for index in range(min(slide.inputs, needed - len(inputs)))]
+        output = step - slide.ages + 1
+        if output < 0:
+            continue
+        first = output * slide.inputs
+        window = inputs[first : first + slide.taps]
+        if output and 2 * slide.inputs < slide.taps:
+            shared = stepper.add_common(shared, inputs[first - slide.inputs : first], negated=True)
+            shared = stepper.add_common(shared, window[-slide.inputs :])
+        else:
+            shared = stepper.add_common(stepper.start, window)
+        for total in sums[output]:
+            total.value = shared
+        stepper.add_window(sums[output], window)
+    _deliver_all(call, stepper, sums, segment.y_offset, present)
 
 
 def _deliver_all(

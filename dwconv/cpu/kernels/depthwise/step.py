@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from dwconv.cpu.kernels.buffers import CACHE_LINE
@@ -14,10 +16,12 @@ from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES
 from dwconv.cpu.kernels.vector.code import Code, Variable
 from dwconv.cpu.kernels.vector.instructions import dot
 from dwconv.cpu.kernels.vector.memory import PartialAccess, load, load_record, prefetch, store_first
-from dwconv.cpu.kernels.vector.values import Operand, Value
+from dwconv.cpu.kernels.vector.values import I32, Operand, Value, opaque
 
 OpenSums = dict[int, list[Variable]]
 """By age, the sum of each band."""
+Inputs = dict[int, Value]
+"""By their first row, the vectors that `dot` takes."""
 
 
 class Call:
@@ -74,7 +78,12 @@ class Stepper:
         code, form, block = call.code, call.form, block_of(call.form)
         self._constant_bytes = form.constant_lanes * form.sum_dtype.itemsize
         self.finisher = Finisher(call.settings, self._word)
-        self._flip = self._word(block.flip) if form.quantized else None
+        self._flip = self._plain = None
+        if form.quantized:
+            self._flip = self._word(block.flip) if form.factors == 4 else code.constant(0, I32, form.width)
+        if form.has_plain_tiles:
+            masks = [row.mask for row in tile.rows if row.mask is not None]
+            self._plain = opaque(reduce(and_, masks, call.head.unflipped), after=channels.x_offset) < 0
         self.start = self._word(block.start)
         if form.quantized and form.cross.looped:
             rounds = (tile.first_round, tile.end_round, call.head.rounds)
@@ -85,7 +94,7 @@ class Stepper:
             head = call.head
             first, self._round_bytes, self._second_half = head.weights, head.round_bytes, head.second_half
         else:  # offsets that are known now take no register
-            first = (block.skipped if form.quantized else block.flip) * self._constant_bytes
+            first = block.weights * self._constant_bytes
             self._round_bytes = self._second_half = code.constant(form.weight_vectors * self._constant_bytes)
         self._weights = channels.constants + first
 
@@ -131,6 +140,24 @@ class Stepper:
                     self._prefetch(columns[-1])
                 self._multiply(sums, taps, self._inputs(rows, columns), weights)
 
+    def gather(self, column: Column) -> Inputs:
+        """The vectors of one position along the slide."""
+        fetch = self._inputs(self._tile.rows, [column])
+        return {row: fetch(row) for row in self._form.cross.first_rows()}
+
+    def add_common(self, total: Value, positions: list[Inputs], negated: bool = False) -> Value:
+        """Add these inputs, times the constant that was taken from the weights."""
+        common = self._word(block_of(self._form).common + negated)
+        for inputs in positions:
+            for vector in inputs.values():
+                total = dot(total, vector, common)
+        return total
+
+    def add_window(self, sums: list[Variable], window: list[Inputs]) -> None:
+        """Add all of one output's inputs to the sum of each band."""
+        for tap, inputs in enumerate(window):
+            self._multiply({tap // self._form.slide.inputs: sums}, [tap], inputs.__getitem__, self._weights)
+
     def _prefetch(self, column: Column) -> None:
         """The lines of a later block or tile: the processor does not follow this many streams by itself."""
         form, cross = self._form, self._form.cross
@@ -142,7 +169,7 @@ class Stepper:
 
     def _inputs(self, rows: list[Row], columns: list[Column]) -> Callable[[int], Value]:
         cross, fetcher, flip = self._form.cross, self._call.fetcher, self._flip
-        fetch = fetcher.inputs(rows, columns, flip)
+        fetch = fetcher.inputs(rows, columns, flip, self._plain)
         if flip is None or len(columns) > 1 or rows[0].mask is None:
             return fetch
         firsts = cross.first_rows()
@@ -168,7 +195,7 @@ class Stepper:
                         total.value = dot(total.value, value, weight)
 
         multiply_by(lambda index: self._held[index] if self._held else self._vector(weights, index))
-        if form.factors == 4:
+        if form.factors == 4 and not form.sums_windows:
             # Unsigned weights are always split. Signed ones seldom have a zero point, so seldom are.
             is_split = form.weights_dtype == "uint8" or self._call.head.second_half > 0
             with self._code.when(is_split, likely=False):

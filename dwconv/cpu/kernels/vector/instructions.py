@@ -129,7 +129,7 @@ def picker(
     )
 
     def pick(vectors: list[Value]) -> Value:
-        first, second = (concatenate(part).resize(64) for part in (vectors[:half], vectors[half:]))
+        first, second = (opaque(concatenate(part)).resize(64) for part in (vectors[:half], vectors[half:]))
         return intrinsic("x86.avx512.vpermi2var.qi.512", dtype, 64, first, index, second)
 
     return pick
