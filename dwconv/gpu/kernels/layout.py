@@ -94,23 +94,61 @@ def _planar(problem: Problem, tile: Tile, device: Device) -> Layout | None:
     spec, count = problem.spec, problem.batch * problem.spec.out_channels
     if tile.lanes != 1 or not problem.has_dense_planes or _slide_registers(problem, tile) > MAX_REGISTERS:
         return None
-    x_bytes, y_bytes = problem.plane_bytes
-    items = problem.rows.tiles(tile.rows) * problem.columns.tiles(tile.columns)
-    planes = min(tile.group // items, (_local_room(device) - 64) // (x_bytes + y_bytes), count)
-    if planes < 1 or count >= 2**31 - device.max_group:
+    room = _local_room(device) - 64
+    band = _band(problem, tile, room)
+    if band is None or count * band.count >= 2**31 - device.max_group:
         return None
+    planes = 1 if band.count > 1 else min(tile.group // band.items, room // band.bytes, count)
     # Each run may begin anywhere in its first 16 bytes, and a group's first input anywhere in its outputs.
-    results = _ceil((_ceil(planes - 1, spec.multiplier) + 1) * x_bytes, 16) + 1
-    local_bytes = 16 * (results + _ceil(planes * y_bytes, 16) + 1)
+    results = _ceil((_ceil(planes - 1, spec.multiplier) + 1) * band.x_bytes, 16) + 1
+    local_bytes = 16 * (results + _ceil(planes * band.y_bytes, 16) + 1)
     source = Source.of(
         (*_SLIDE_FILES, "planar"), _slide_defines(problem, tile, device) | {"IN_LOCAL_MEMORY": 1}
     )
+    groups = _ceil(count, planes) * band.count
     geometry = (
-        tiling(problem, tile.rows, tile.columns, spec.out_channels, count),
-        words(planes, x_bytes, y_bytes, results),
+        tiling(problem, tile.rows, tile.columns, spec.out_channels, count, band.stripes),
+        words(*_prefetching(problem, tile, groups)),
+        words(planes, *problem.row_bytes, *divisor(band.count), band.inputs, band.outputs, results),
     )
-    group = min(_ceil(planes * items, WARP) * WARP, tile.group) if device.is_gpu else tile.group
-    return Layout(_name(problem, tile), source, geometry, _ceil(count, planes), group, local_bytes)
+    group = min(_ceil(planes * band.items, WARP) * WARP, tile.group) if device.is_gpu else tile.group
+    return Layout(_name(problem, tile), source, geometry, groups, group, local_bytes)
+
+
+class _Band(NamedTuple):
+    """One of the `count` parts of a plane, `stripes` tiles high. `inputs` and `outputs` are rows."""
+
+    count: int
+    stripes: int
+    items: int
+    inputs: int
+    outputs: int
+    x_bytes: int
+    y_bytes: int
+
+    @property
+    def bytes(self) -> int:
+        return self.x_bytes + self.y_bytes
+
+
+def _band(problem: Problem, tile: Tile, room: int) -> _Band | None:
+    """The largest that a work-group can take. Padding that is not constant may read any row of a plane."""
+    rows, (x_row, y_row) = problem.rows, problem.row_bytes
+    window, total = rows.window, _ceil(rows.length, tile.rows)
+    across = rows.phases * problem.columns.tiles(tile.columns)
+    for most in range(min(total, tile.group // across), 0, -1):
+        stripes = _balanced(total, most)
+        if stripes == total:
+            inputs, outputs = window.before + window.size, window.out
+        elif problem.spec.padding_mode == "constant":
+            outputs = stripes * tile.rows * rows.spacing
+            inputs = (outputs - 1) * window.stride + window.span
+        else:
+            break
+        sizes = min(inputs, window.size) * x_row, outputs * y_row
+        if sum(sizes) <= room:
+            return _Band(_ceil(total, stripes), stripes, stripes * across, inputs, outputs, *sizes)
+    return None
 
 
 def _slide_defines(problem: Problem, tile: Tile, device: Device) -> dict[str, object]:

@@ -158,10 +158,9 @@ class Problem:
         return math.gcd(self.y.column_run(lanes), self.spec.columns.out) if self.columns.spacing == 1 else 1
 
     @property
-    def plane_bytes(self) -> tuple[int, int]:
-        """Of one channel of one image, in the input and in the output."""
-        rows, columns = self.spec.rows, self.spec.columns
-        return rows.size * columns.size * self.x.itemsize, rows.out * columns.out * self.y.itemsize
+    def row_bytes(self) -> tuple[int, int]:
+        """Of one channel, in the input and in the output."""
+        return self.spec.columns.size * self.x.itemsize, self.spec.columns.out * self.y.itemsize
 
     @cached_property
     def has_dense_planes(self) -> bool:

@@ -20,6 +20,18 @@ typedef struct {
     Finish finish;
 } Filter;
 
+// The first `leaders` groups each prefetch a share of x, `lead` shares on.
+typedef struct {
+    uint share, lead, leaders;
+} Prefetch;
+
+// A group cannot hold enough loads in flight to keep memory busy, so each asks for a later one's input.
+INLINE void prefetch_share(const global uchar *x, Prefetch ahead) {
+    uint group = get_group_id(0);
+    if (get_local_id(0) == 0 && group < ahead.leaders)
+        prefetch_bytes(x + (long)(group + ahead.lead) * ahead.share, ahead.share);
+}
+
 INLINE void fold_constants(Tiling *tiling, Epilogue *epilogue) {
 #ifdef X_COLUMN
     tiling->x.column = X_COLUMN, tiling->y.column = Y_COLUMN;

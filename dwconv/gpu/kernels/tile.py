@@ -20,4 +20,4 @@ class Tile(NamedTuple):
     unrolled: int = 0
     """1 builds the rows into a slide."""
     lead: int = 0
-    """The MiB by which the sliding kernel prefetches its input."""
+    """The MiB by which a slide prefetches its input."""
