@@ -98,20 +98,21 @@ def _planar(problem: Problem, tile: Tile, device: Device) -> Layout | None:
     band = _band(problem, tile, room)
     if band is None or count * band.count >= 2**31 - device.max_group:
         return None
-    planes = 1 if band.count > 1 else min(tile.group // band.items, room // band.bytes, count)
+    planes = 1 if band.count > 1 else min(max(tile.group // band.tiles, 1), room // band.bytes, count)
     # Each run may begin anywhere in its first 16 bytes, and a group's first input anywhere in its outputs.
     results = _ceil((_ceil(planes - 1, spec.multiplier) + 1) * band.x_bytes, 16) + 1
     local_bytes = 16 * (results + _ceil(planes * band.y_bytes, 16) + 1)
-    source = Source.of(
-        (*_SLIDE_FILES, "planar"), _slide_defines(problem, tile, device) | {"IN_LOCAL_MEMORY": 1}
-    )
-    groups = _ceil(count, planes) * band.count
+    defines = {"IN_LOCAL_MEMORY": 1, "LARGE_PLANES": int(band.count > 1 or band.tiles > tile.group)}
+    source = Source.of((*_SLIDE_FILES, "planar"), _slide_defines(problem, tile, device) | defines)
+    groups, tiles = _ceil(count, planes) * band.count, planes * band.tiles
     geometry = (
         tiling(problem, tile.rows, tile.columns, spec.out_channels, count, band.stripes),
         words(*_prefetching(problem, tile, groups)),
-        words(planes, *problem.row_bytes, *divisor(band.count), band.inputs, band.outputs, results),
+        words(planes, tiles, *problem.row_bytes, *divisor(band.count), band.inputs, band.outputs, results),
     )
-    group = min(_ceil(planes * band.items, WARP) * WARP, tile.group) if device.is_gpu else tile.group
+    group = tile.group
+    if device.is_gpu:
+        group = min(_ceil(_balanced(tiles, group), WARP) * WARP, group)
     return Layout(_name(problem, tile), source, geometry, groups, group, local_bytes)
 
 
@@ -120,7 +121,7 @@ class _Band(NamedTuple):
 
     count: int
     stripes: int
-    items: int
+    tiles: int
     inputs: int
     outputs: int
     x_bytes: int
@@ -136,7 +137,7 @@ def _band(problem: Problem, tile: Tile, room: int) -> _Band | None:
     rows, (x_row, y_row) = problem.rows, problem.row_bytes
     window, total = rows.window, _ceil(rows.length, tile.rows)
     across = rows.phases * problem.columns.tiles(tile.columns)
-    for most in range(min(total, tile.group // across), 0, -1):
+    for most in range(min(total, max(tile.group // across, 1)), 0, -1):
         stripes = _balanced(total, most)
         if stripes == total:
             inputs, outputs = window.before + window.size, window.out

@@ -2,10 +2,12 @@
 //
 // A work-group takes several small planes, or a band of rows of a large one: one run of bytes in each
 // tensor. It moves both runs 16 bytes at a time, and its work-items slide over the copies in local memory.
-// `tiling.count` is the number of output planes.
+// `whole.count` is the number of output planes.
+//
+// LARGE_PLANES: a plane may have several bands, and a band more tiles than the group has work-items.
 
 typedef struct {
-    uint per_group, x_row_bytes, y_row_bytes;
+    uint per_group, tiles, x_row_bytes, y_row_bytes;
     Divisor bands;
     int band_inputs, band_outputs;  // in rows, with those of padding
     uint results;  // where they begin in local memory, in units of 16 bytes
@@ -46,47 +48,59 @@ INLINE void copy_ends_out(global uchar *to, const local uchar *from, Run run) {
     }
 }
 
+// Takes a tile off an index, which leaves its plane among the group's.
+INLINE Place take_place(uint *index, Tiling tiling) {
+    Place place;
+    place.columns = take_tile(index, tiling.columns);
+    place.rows = take_tile(index, tiling.rows);
+    return place;
+}
+
 kernel void planar(
     const global uchar *restrict x, global uchar *restrict y, long x_offset, long y_offset,
-    const global number *restrict weights, const global number *restrict numbers, Epilogue epilogue, Tiling tiling,
+    const global number *restrict weights, const global number *restrict numbers, Epilogue epilogue, Tiling whole,
     Prefetch ahead, Planes planes, local uint4 *shared
 ) {
-    fold_constants(&tiling, &epilogue);
+    fold_constants(&whole, &epilogue);
     prefetch_share(x + x_offset, ahead);
     uint group = get_group_id(0);
-    int band = take(&group, planes.bands);
-    uint first = group * planes.per_group, count = min(planes.per_group, tiling.count - first);
-    uint first_input = quotient(first, tiling.multiplier), last_input = quotient(first + count - 1, tiling.multiplier);
-    x += x_offset + (long)first_input * tiling.rows.size * planes.x_row_bytes;
-    y += y_offset + (long)first * tiling.rows.out * planes.y_row_bytes;
+    int band = LARGE_PLANES ? take(&group, planes.bands) : 0;
+    uint first = group * planes.per_group, count = min(planes.per_group, whole.count - first);
+    uint first_input = quotient(first, whole.multiplier), last_input = quotient(first + count - 1, whole.multiplier);
 
-    // From here on the band is treated as a whole image.
-    int top_output = band * planes.band_outputs, top = top_output * tiling.rows.stride - tiling.rows.before;
-    int top_input = clamp(top, 0, tiling.rows.size);
-    tiling.rows.size = clamp(top + planes.band_inputs, 0, tiling.rows.size) - top_input;
-    tiling.rows.out = min(tiling.rows.out - top_output, planes.band_outputs);
-    tiling.rows.before = top_input - top;
-    x += (long)top_input * planes.x_row_bytes;
-    y += (long)top_output * planes.y_row_bytes;
+    // The band is treated as an image of its own. That takes a copy: on PoCL, work-items share their arguments.
+    int top_output = band * planes.band_outputs, top = top_output * whole.rows.stride - whole.rows.before;
+    int top_input = LARGE_PLANES ? clamp(top, 0, whole.rows.size) : 0;
+    Tiling tiling = whole;
+    if (LARGE_PLANES) {
+        tiling.rows.size = clamp(top + planes.band_inputs, 0, whole.rows.size) - top_input;
+        tiling.rows.out = min(whole.rows.out - top_output, planes.band_outputs);
+        tiling.rows.before = top_input - top;
+    }
+    x += x_offset + ((long)first_input * whole.rows.size + top_input) * planes.x_row_bytes;
+    y += y_offset + ((long)first * whole.rows.out + top_output) * planes.y_row_bytes;
     uint x_bytes = tiling.rows.size * planes.x_row_bytes, y_bytes = tiling.rows.out * planes.y_row_bytes;
 
     local uchar *inputs = (local uchar *)shared + misalignment(x);
     local uchar *results = (local uchar *)(shared + planes.results) + misalignment(y);
     Run in = run_of(x, (last_input - first_input + 1) * x_bytes);
     SHARED_OUT(i, in.blocks) start_copy((local uint4 *)(inputs + in.head) + i, (const global uint4 *)(x + in.head) + i);
-    uint plane = get_local_id(0);
-    Place place;
-    place.columns = take_tile(&plane, tiling.columns);
-    place.rows = take_tile(&plane, tiling.rows);
+    uint item = get_local_id(0), plane = item;
+    Place place = take_place(&plane, tiling);
     uint image = first + plane;
     Filter filter;
     load_filter(&filter, weights, numbers, take(&image, tiling.blocks), epilogue);
     copy_ends_in(inputs, x, in);
     finish_copies();
 
-    if (plane < count && place.columns.count > 0) {
+    // A work-item has several tiles only where the group has one plane, so its filter stays the same.
+    _Pragma("unroll 1") while (plane < count) {
         uint input = quotient(first + plane, tiling.multiplier) - first_input;
-        slide(inputs + input * x_bytes, results + plane * y_bytes, place, &filter, epilogue, tiling);
+        if (place.columns.count > 0)
+            slide(inputs + input * x_bytes, results + plane * y_bytes, place, &filter, epilogue, tiling);
+        plane = item += get_local_size(0);
+        if (!LARGE_PLANES || item >= planes.tiles) break;
+        place = take_place(&plane, tiling);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
