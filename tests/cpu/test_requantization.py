@@ -36,6 +36,12 @@ def test_one_multiplier_for_each_channel(rounding, activation):
         check_steps(*grid, out_quant=(0.37, zero_point), **options)
 
 
+def test_the_callers_floats_still_round_to_nearest():
+    """On AVX2 a kernel changes the thread's rounding mode while it runs."""
+    check_steps(np.float32(0.01), LEVELS, out_quant=(0.37, 5))
+    assert (np.float32(1) / np.float32(3)).view(np.uint32) == 0x3EAAAAAB
+
+
 @pytest.mark.parametrize("rounding", ["tflite", "tflite-single"])
 def test_one_multiplier_for_the_layer(rounding):
     for scale in multipliers(100):

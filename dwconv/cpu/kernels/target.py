@@ -16,7 +16,7 @@ class Target(NamedTuple):
     dot_depth: int
     """How many 8-bit products one instruction adds into a 32-bit lane."""
     directed_rounding: bool
-    """An instruction can name its own rounding mode."""
+    """A fused multiply-add can round toward zero."""
     byte_permutes: bool
     converts_float16: bool
     slow_subnormals: bool
@@ -43,7 +43,7 @@ def _detect() -> Target:
         registers=32 if avx512 or arm else 16,
         masks=avx512,
         dot_depth=4 if vnni else 2 if x86 else 1,
-        directed_rounding=avx512,
+        directed_rounding=avx512 or {"avx2", "fma"} <= features,
         byte_permutes=avx512 and "avx512vbmi" in features,
         converts_float16=arm or avx512 or "f16c" in features,
         slow_subnormals=x86 and not name.startswith("znver"),

@@ -14,8 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dwconv.cpu.kernels.depthwise.form import Form
+from dwconv.cpu.kernels.depthwise.stretch import ABSENT
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, picker, shifted, widen_float16
+from dwconv.cpu.kernels.vector.instructions import (
+    FACTOR_DTYPE,
+    picker,
+    shifted,
+    unpacked_order,
+    widen_float16,
+)
 from dwconv.cpu.kernels.vector.memory import PartialAccess, load_first, store, whole_lanes
 from dwconv.cpu.kernels.vector.values import F16, I32, U16, Value, opaque, where
 
@@ -61,6 +68,8 @@ class Fetcher:
         @cache
         def loads(row: int) -> list[Value]:
             loaded = [self._load(rows[row], column) for column in columns]
+            if self._form.doubled:
+                return [opaque(value.astype(FACTOR_DTYPE)) for value in loaded]
             return [widen_float16(value) for value in loaded] if self._dtype == U16 else loaded
 
         @cache
@@ -96,6 +105,8 @@ class Fetcher:
     def _load(self, row: Row, column: Column) -> Value:
         address = row.address + column.offset
         if row.mask is None:
+            if self._form.slide.style == "unrolled":
+                address = row.address + opaque(where(column.present, column.offset, ABSENT))
             address = where(address < 0, self._padding, address)
         elif self._form.slide.depth > 1:
             address = where(column.present, address, self._padding)
@@ -121,11 +132,20 @@ class Fetcher:
             for column in range(form.slide.depth)
         ]
         factors += factors[:1] * (form.factors - len(factors))
+        if form.quantized and self._span == 1:
+            return lambda vectors: self._repeated([vectors[factor[0] // size][0] for factor in factors])
         start, in_a_row = int(factors[0][0]), (np.diff(factors[0]) == 1).all()
         if in_a_row and not form.quantized and start <= form.width == size // 2:
             return lambda vectors: shifted(vectors[0], start)
-        lanes = [int(factor[lane % form.lanes.used]) for lane in range(form.width) for factor in factors]
+        order = unpacked_order(form.width) if form.doubled else range(form.width)
+        lanes = [int(factor[lane % form.lanes.used]) for lane in order for factor in factors]
         return picker(code, lanes, len(sources) * form.slide.depth, size, self._dtype)
+
+    def _repeated(self, factors: list[Value]) -> Value:
+        """The same factors in every lane. They are joined as scalars, or LLVM inserts each byte by itself."""
+        bits, dtype = 32 // len(factors), self._dtype if len(factors) == 4 else FACTOR_DTYPE
+        parts = [(factor.astype(I32) & 2**bits - 1) << bits * index for index, factor in enumerate(factors)]
+        return opaque(sum(parts[1:], parts[0])).splat(self._form.width).view(dtype)
 
     def _as_factors(self, values: Value) -> Value:
         return (values if self._form.factors == 4 else values.astype(FACTOR_DTYPE)).view(I32)

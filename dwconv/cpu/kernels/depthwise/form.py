@@ -99,7 +99,12 @@ class Form(NamedTuple):
 
     @property
     def width(self) -> int:
-        return vector_lanes(self.sum_dtype.itemsize)
+        return vector_lanes(self.sum_dtype.itemsize) << self.doubled
+
+    @property
+    def doubled(self) -> bool:
+        """Whether a vector is two registers, in `unpacked_order`. One load of bytes then serves both."""
+        return self.lanes.used > vector_lanes(self.sum_dtype.itemsize)
 
     @property
     def factors(self) -> int:
@@ -135,7 +140,7 @@ class Form(NamedTuple):
 
         Stores between the loads keep both paths to memory busy, unless their addresses look alike.
         """
-        return not (self.quantized or self.crowded)
+        return self.doubled or not (self.quantized or self.crowded)
 
     @property
     def holds_weights(self) -> bool:
@@ -144,11 +149,11 @@ class Form(NamedTuple):
         outputs = slide.outputs or slide.ages
         open_sums = self.cross.bands * (min(outputs, slide.ages) if self.stores_early else outputs)
         needed = len(self.cross.products()) * min(slide.taps, outputs * slide.inputs) + open_sums
-        return not self.cross.looped and needed <= TARGET.registers - 2
+        return not self.cross.looped and needed << self.doubled <= TARGET.registers - 2
 
     @property
     def masks_rows(self) -> bool:
-        return self.lanes.pixels > 1 or not self.cross.looped
+        return self.lanes.pixels > 1 or not (self.cross.looped or self.doubled)
 
     @property
     def has_plain_tiles(self) -> bool:
@@ -157,7 +162,7 @@ class Form(NamedTuple):
         Signed bytes cannot, where a dot product wants them unsigned.
         """
         unchanged = self.factors < 4 or self.dtype == "uint8"
-        return self.quantized and unchanged and self.lanes.pixels == 1 and not self.cross.looped
+        return self.quantized and unchanged and self.lanes.pixels == 1 and self.masks_rows
 
     @property
     def name(self) -> str:

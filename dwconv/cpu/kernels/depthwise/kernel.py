@@ -1,11 +1,14 @@
 """Writes the kernel's outer loops, over a range of a job's tasks."""
 
+from contextlib import nullcontext
+
 from dwconv.cpu.kernels.depthwise.crowding import walks_backward
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.slide import write_segment
 from dwconv.cpu.kernels.depthwise.slide_tables import Segment
 from dwconv.cpu.kernels.depthwise.step import Call, Channels, Stepper, Tile
 from dwconv.cpu.kernels.vector.code import Code
+from dwconv.cpu.kernels.vector.instructions import rounding_toward_zero
 from dwconv.cpu.kernels.vector.memory import load, load_record
 from dwconv.cpu.kernels.vector.values import Value, at_most, where
 
@@ -25,7 +28,8 @@ def write_kernel(
     blocks, backward = tables + job.block_table, walks_backward(x, y) & form.crowded
     direction = where(backward, code.constant(-1), 1)
     task = code.variable(first_task)
-    with code.repeat(lambda: task.value < end_task):
+    mode = rounding_toward_zero(code) if form.epilogue.fitted_terms else nullcontext()
+    with mode, code.repeat(lambda: task.value < end_task):
         rest, digits = task.value, []
         for count in (job.tiles, job.segments, job.groups, job.origins):
             digits.append(rest % count)

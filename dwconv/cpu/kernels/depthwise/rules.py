@@ -35,10 +35,26 @@ def choose_form(
     if upright:
         arrangement = arrangement._replace(cross=arrangement.slide, slide=arrangement.cross)
     form = Form(spec.input.dtype.name, weights_dtype.name, lanes, *_choose_tile(spec, arrangement), epilogue)
+    if doubled := _doubled(spec, form):
+        arrangement, form = arrangement._replace(lanes=doubled.lanes), doubled
     if upright:  # its pitch would follow the image's width
         return arrangement, form
     place, window = arrangement.slide
     return arrangement, with_room(form, spec.in_nhwc_order(x_strides, 0)[place] * window.dilation)
+
+
+def _doubled(spec: DepthwiseSpec, form: Form) -> Form | None:
+    """With twice the channels, if that is faster: AVX2 widens 16 bytes as cheaply as 8."""
+    lanes, slide = form.lanes, form.slide
+    if (form.factors, form.width, slide.style) != (2, 8, "unrolled") or lanes != Lanes(1, 8, 1, 0, 1):
+        return None
+    fits = 2 * form.cross.bands * slide.ages <= _SUM_REGISTERS
+    wastes_little = spec.channels >= 16 and -spec.channels % 16 <= spec.channels // 4
+    lanes = lanes._replace(channels=16)
+    outputs = _unrolled_outputs(spec, lanes, slide, form.cross)
+    if not (fits and wastes_little and outputs):
+        return None
+    return form._replace(lanes=lanes, slide=slide._replace(outputs=outputs))
 
 
 def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, Cross]:
@@ -82,8 +98,11 @@ def _unrolled_outputs(spec: DepthwiseSpec, lanes: Lanes, slide: Slide, cross: Cr
         return 0
     # Dot products of bytes are written twice, for split weights.
     budget = _MOST_IN_A_SEGMENT // (2 if quantized and (several_pixels or TARGET.dot_depth == 4) else 1)
+    most = TARGET.registers // (2 * cross.bands)
+    if lanes.used > vector_lanes(spec.sum_dtype.itemsize):  # it stores early, so few of its sums are open
+        budget, most = budget // 3, 8
     outputs = min(
-        TARGET.registers // (2 * cross.bands),
+        most,
         max(_MOST_LOADS // slide.inputs, 8),
         budget // (_products(cross) * slide.taps),
         (_PRESENCE_BITS - (slide.ages - 1) * slide.loads) // (1 + slide.loads),

@@ -51,14 +51,19 @@ def _unrolled(call: Call, stepper: Stepper, segment: Segment) -> None:
         segment.y_offset + stepper.channels.y_offset,
     )
     present = opaque(segment.present, after=offset)
+    careful = _CarefulPass(call, stepper)
     for step, column in _unrolled_steps(call, offset, present):
         ages = range(max(0, step - slide.outputs + 1), min(step + 1, slide.ages))
         stepper.hold_weights(ages)
         stepper.add(column, {age: sums[step - age] for age in ages})
         if form.stores_early and step >= slide.ages - 1:
-            stepper.store(target, stepper.finisher.quickly([total.value for total in sums[step - ages[-1]]]))
+            totals = [total.value for total in sums[step - ages[-1]]]
+            careful.keep(step - ages[-1], totals)
+            stepper.store(target, stepper.finisher.quickly(totals))
             target = opaque(target + call.job.output_pitch)
-    if not form.stores_early:
+    if form.stores_early:
+        careful.deliver(segment.y_offset + stepper.channels.y_offset, present)
+    else:
         _deliver_all(call, stepper, sums, segment.y_offset, present)
 
 
@@ -97,20 +102,9 @@ def _deliver_all(
     """Finish and store the outputs that are present, from each band's sum of each."""
     code, pitch, finisher, bands = call.code, call.job.output_pitch, stepper.finisher, len(sums[0])
     totals, offset = [total.value for output in sums for total in output], offset + stepper.channels.y_offset
-    if finisher.needs_care is not None:
-        with code.when(
-            finisher.needs_care, likely=False
-        ):  # as a loop over the stack, to keep rare code small
-            size = 4 * call.form.width
-            stash = code.stack(size * len(totals))
-            for index, total in enumerate(totals):
-                store(stash + index * size, total)
-            with code.loop(0, len(sums)) as output, code.when((present >> output & 1) > 0):
-                stashed = [
-                    load(stash + (output * bands + band) * size, I32, call.form.width)
-                    for band in range(bands)
-                ]
-                stepper.store(offset + output * pitch, finisher.carefully(stashed))
+    careful = _CarefulPass(call, stepper)
+    careful.keep(0, totals)
+    careful.deliver(offset, present)
     together = -(-4 // bands)  # four vectors of sums narrow to one of bytes
     with (
         code.when(finisher.needs_care is None or ~finisher.needs_care, likely=True),
@@ -123,6 +117,36 @@ def _deliver_all(
             if number % together == 0:
                 results = iter(finisher.quickly(totals[number * bands : (number + together) * bands]))
             stepper.store(offset, [next(results) for _ in range(bands)])
+
+
+class _CarefulPass:
+    """Stores the outputs of a block that needs care, in a loop over the stack, to keep rare code small."""
+
+    def __init__(self, call: Call, stepper: Stepper) -> None:
+        self._call, self._stepper, self._needed = call, stepper, stepper.finisher.needs_care
+        self._bands, self._size = call.form.cross.bands, 4 * call.form.width
+        if self._needed is not None:
+            self._stash = call.code.stack(self._size * self._bands * call.form.slide.outputs)
+
+    def keep(self, output: int, totals: list[Value]) -> None:
+        """The sums of each band, of this output and any that follow."""
+        if self._needed is not None:
+            with self._call.code.when(self._needed, likely=False):
+                for index, total in enumerate(totals, output * self._bands):
+                    store(self._stash + index * self._size, total)
+
+    def deliver(self, offset: Value, present: Value) -> None:
+        if self._needed is None:
+            return
+        call, code, stepper = self._call, self._call.code, self._stepper
+        with (
+            code.when(self._needed, likely=False),
+            code.loop(0, call.form.slide.outputs) as output,
+            code.when((present >> output & 1) > 0),
+        ):
+            first = self._stash + output * (self._bands * self._size)
+            kept = [load(first + band * self._size, I32, call.form.width) for band in range(self._bands)]
+            stepper.store(offset + output * call.job.output_pitch, stepper.finisher.carefully(kept))
 
 
 def _has(present: Value, output: int) -> Value:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.cpu.kernels.depthwise.form import Form, phases, rounds
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
+from dwconv.cpu.kernels.vector.instructions import unpacked_order
 
 
 class WeightOrder(NamedTuple):
@@ -47,6 +48,8 @@ class WeightOrder(NamedTuple):
         """(block, lane): the output channel."""
         lanes = self.form.lanes
         first = lanes.blocks(self.channels, self.multiplier, self.skew)
+        if self.form.doubled:
+            return first[:, None] + np.array(unpacked_order(lanes.used))
         return first[:, None] + np.arange(self.form.constant_lanes) % lanes.per_pixel
 
 

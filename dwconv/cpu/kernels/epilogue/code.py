@@ -1,6 +1,7 @@
 """Writes an epilogue."""
 
 from collections.abc import Callable
+from operator import or_
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from dwconv.cpu.kernels.vector.instructions import (
     narrow_to_bytes,
     narrow_to_float16,
     round_to_even,
+    unpacked_order,
 )  # fmt: skip
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
@@ -25,7 +27,9 @@ from dwconv.cpu.kernels.vector.values import (
     Value,
     clamp,
     elementwise,
+    halves,
     intrinsic,
+    is_double,
     multiply_add,
     where,
 )  # fmt: skip
@@ -48,20 +52,26 @@ class Finisher:
 
     def __init__(self, settings: Settings, word: Callable[[int], Value]) -> None:
         self._settings, self._form, self._word = settings, settings.form, word
-        self._short_words = [word(index) for index in range(SHORT, min(self._form.words, MULTIPLIER))]
+        self._early_words = self._short_words()
         self.needs_care: Value | None = None
         """If this is true, only `carefully` is right."""
         if self._form.words:
-            flags = word(CAREFUL) > 0
+            careful = word(CAREFUL)
+            flags = (or_(*halves(careful)) if is_double(careful) else careful) > 0
             self.needs_care = intrinsic(f"vector.reduce.or.v{len(flags)}i1", flags.dtype, None, flags)
 
     def quickly(self, sums: list[Value]) -> list[Value]:
         if self.needs_care is None:
             return [self._activate(total) for total in sums]
-        return self._narrow([self._rescale_quickly(total) for total in sums])
+        # For double vectors, words that were loaded early would only be spilled.
+        words = self._short_words() if is_double(sums[0]) else self._early_words
+        return self._narrow([self._rescale_quickly(total, words) for total in sums])
 
     def carefully(self, sums: list[Value]) -> list[Value]:
         return self._narrow([self._rescale_carefully(total) for total in sums])
+
+    def _short_words(self) -> list[Value]:
+        return [self._word(index) for index in range(SHORT, min(self._form.words, MULTIPLIER))]
 
     def _activate(self, total: Value) -> Value:
         a, b = (parameter.astype(total.dtype) for parameter in self._settings.parameters)
@@ -71,12 +81,13 @@ class Finisher:
     def _narrow(self, scaled: list[Value]) -> list[Value]:
         form, settings = self._form, self._settings
         if form.rule is None:
-            return scaled
+            natural = np.argsort(unpacked_order(len(scaled[0]))).tolist()
+            return [total.shuffle(natural) if is_double(total) else total for total in scaled]
         results = narrow_to_bytes(scaled, np.dtype(form.dtype), *settings.zero_point_and_bounds)
         return [look_up(settings.table, value) for value in results] if form.function == "table" else results
 
-    def _rescale_quickly(self, total: Value) -> Value:
-        form, words = self._form, self._short_words
+    def _rescale_quickly(self, total: Value, words: list[Value]) -> Value:
+        form = self._form
         # A ReLU drops negative results, so it does not matter how they are rounded.
         signed = form.function != "rectify"
         if form.rule is None:

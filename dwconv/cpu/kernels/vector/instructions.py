@@ -1,12 +1,13 @@
 """Operations that some processors have an instruction for. Others get an equal, portable form."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.memory import load
+from dwconv.cpu.kernels.vector.memory import load, pointer, store
 from dwconv.cpu.kernels.vector.values import (
     F16,
     F32,
@@ -23,14 +24,20 @@ from dwconv.cpu.kernels.vector.values import (
     concatenate,
     constant,
     elementwise,
+    halves,
     intrinsic,
+    is_double,
+    llvm_type,
     multiply_add,
     opaque,
+    pinned,
     where,
 )  # fmt: skip
 
 FACTOR_DTYPE = np.dtype(f"i{4 // TARGET.dot_depth}")
 """Of the integer weights that `dot` takes."""
+_TOWARD_ZERO = 3 << 13
+"""In x86's control register."""
 
 
 def dot(sums: Value, values: Value, weights: Value) -> Value:
@@ -41,24 +48,27 @@ def dot(sums: Value, values: Value, weights: Value) -> Value:
     if sums.dtype.kind == "f":
         return multiply_add(values, weights, sums)
     lanes, bits = len(sums), TARGET.vector_bits
+    if is_double(sums):
+        return concatenate([dot(*each) for each in zip(*map(halves, (sums, values, weights)), strict=True)])
     if TARGET.dot_depth == 4:
         return intrinsic(f"x86.avx512.vpdpbusd.{bits}", I32, lanes, sums, values, weights)
     if TARGET.dot_depth == 2:
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-        return sums + intrinsic("x86." + name, I32, lanes, values.view(I16), weights.view(I16))
+        # LLVM would take all the products first, and spill them.
+        return pinned(sums + intrinsic("x86." + name, I32, lanes, values.view(I16), weights.view(I16)))
     return sums + values * weights
 
 
 def multiply_high(a: Value, b: Value, low: Value, high: Value) -> Value:
     """The upper half of a * b + (high << 32 | low) for each uint32 lane, as an int32."""
     lanes = len(a)
-    halves = []
+    products = []
     for parity in (0, 1):
         own = [lane - lane % 2 + parity for lane in range(lanes)]
         left, right = (factor.shuffle(own).view(U64) & 0xFFFFFFFF for factor in (a, b))
         addend = low.shuffle([source + lane % 2 * lanes for lane, source in enumerate(own)], high)
-        halves.append((left * right + addend.view(U64)).view(I32))
-    return halves[0].shuffle([lane | 1 | lane % 2 * lanes for lane in range(lanes)], halves[1])
+        products.append((left * right + addend.view(U64)).view(I32))
+    return products[0].shuffle([lane | 1 | lane % 2 * lanes for lane in range(lanes)], products[1])
 
 
 def round_to_even(value: Value) -> Value:
@@ -66,6 +76,8 @@ def round_to_even(value: Value) -> Value:
     lanes = len(value)
     if not TARGET.x86:
         return elementwise("rint", value).astype(I32)
+    if is_double(value):
+        return concatenate([round_to_even(half) for half in halves(value)])
     if TARGET.vector_bits < 512:
         return intrinsic("x86.avx.cvt.ps2dq.256" if lanes == 8 else "x86.sse2.cvtps2dq", I32, lanes, value)
     unused, every_lane, current_mode = (
@@ -75,16 +87,43 @@ def round_to_even(value: Value) -> Value:
 
 
 def multiply_add_toward_zero(a: Value, b: Value, c: Value) -> Value:
-    """a * b + c in float32, rounded once, toward zero. Only for targets with directed rounding."""
+    """a * b + c in float32, rounded once, toward zero. Only inside `rounding_toward_zero`."""
+    if TARGET.vector_bits < 512:
+        return elementwise("fma", a, b, c)
     return intrinsic("x86.avx512.vfmadd.ps.512", F32, 16, a, b, c, constant(a.builder, 11, I32))
+
+
+@contextmanager
+def rounding_toward_zero(code: Code) -> Iterator[None]:
+    """For targets with directed rounding. Without AVX-512, all float arithmetic rounds that way."""
+    if TARGET.vector_bits == 512:
+        yield
+        return
+    before = code.stack(8)
+    intrinsic("x86.sse.stmxcsr", None, None, pointer(before, llvm_type(U8, None)))
+    store(before + 4, load(before, I32) | _TOWARD_ZERO)
+    intrinsic("x86.sse.ldmxcsr", None, None, pointer(before + 4, llvm_type(U8, None)))
+    yield
+    intrinsic("x86.sse.ldmxcsr", None, None, pointer(before, llvm_type(U8, None)))
+
+
+def unpacked_order(lanes: int) -> list[int]:
+    """The element in each lane of a double vector. Unpacking works within 128 bits, and packing undoes it."""
+    return [first + half + lane for half in (0, 4) for first in range(0, lanes, 8) for lane in range(4)]
 
 
 def narrow_to_bytes(
     vectors: Sequence[Value], dtype: DType, offset: Value, low: Value, high: Value
 ) -> list[Value]:
-    """clamp(vector + offset, low, high) as uint8 or int8, for int32 vectors. `offset` is small."""
+    """clamp(vector + offset, low, high) as uint8 or int8, for int32 vectors. `offset` is small.
+
+    Double vectors are in `unpacked_order`, and their results in the natural one.
+    """
     if not TARGET.x86:
         return [(clamp(vector, low - offset, high - offset) + offset).astype(dtype) for vector in vectors]
+    parts = 1 + is_double(vectors[0])
+    if parts == 2:
+        vectors = [half for vector in vectors for half in halves(vector)]
     lanes = len(vectors[0])
     name = {4: "x86.sse2.{}.128", 8: "x86.avx2.{}", 16: "x86.avx512.{}.512"}[lanes].format
     narrowed = []
@@ -98,11 +137,9 @@ def narrow_to_bytes(
             name("packuswb" if dtype == U8 else "packsswb"), dtype, 4 * lanes, words[0], words[-1]
         )
         fours = clamp(packed, low.astype(dtype), high.astype(dtype)).view(I32)
-        order = [lane % (lanes // 4) * 4 + lane // (lanes // 4) for lane in range(lanes)]
-        ordered = opaque(fours.shuffle(order)).view(dtype)
-        narrowed += [
-            ordered.shuffle(range(index * lanes, (index + 1) * lanes)) for index in range(len(group))
-        ]
+        order = np.arange(lanes).reshape(lanes // 4, 4 // parts, parts).swapaxes(0, 1)
+        ordered, size = opaque(fours.shuffle(order.ravel().tolist())).view(dtype), parts * lanes
+        narrowed += [ordered.shuffle(range(at, at + size)) for at in range(0, len(group) * lanes, size)]
     return narrowed
 
 

@@ -214,6 +214,16 @@ def concatenate(vectors: Sequence[Value]) -> Value:
     return vectors[0]
 
 
+def is_double(value: Value) -> bool:
+    """Whether it fills two registers."""
+    return 8 * (value.lanes or 0) * value.dtype.itemsize == 2 * TARGET.vector_bits
+
+
+def halves(vector: Value) -> list[Value]:
+    half = len(vector) // 2
+    return [vector.shuffle(range(start, start + half)) for start in (0, half)]
+
+
 def opaque(value: Value, after: Value | None = None) -> Value:
     """The same value, with its origin hidden from LLVM, and known no earlier than the integer `after`.
 
@@ -222,16 +232,23 @@ def opaque(value: Value, after: Value | None = None) -> Value:
     """
     if not TARGET.x86:
         return value
+    if is_double(value):
+        return concatenate([opaque(half, after) for half in halves(value)])
     others = [] if after is None else [after]
     return assembly("", ("=v,0" if value.lanes else "=r,0") + ",r" * len(others), value, *others)
 
 
-def assembly(text: str, constraints: str, first: Value, *others: Value) -> Value:
-    """Inline assembly without side effects, whose result has the type of `first`."""
+def pinned(vector: Value) -> Value:
+    """Like `opaque`, and computed here: after the last one pinned, and before any later branch or store."""
+    return assembly("", "=v,0", vector, ordered=True) if TARGET.x86 else vector
+
+
+def assembly(text: str, constraints: str, first: Value, *others: Value, ordered: bool = False) -> Value:
+    """Inline assembly whose result has the type of `first`. Unless `ordered`, LLVM may move or drop it."""
     binding.initialize_native_asmparser()
     inputs = [value.llvm for value in (first, *others)]
     signature = ir.FunctionType(first.llvm.type, [item.type for item in inputs])
-    return first.new(first.builder.asm(signature, text, constraints, inputs, side_effect=False))
+    return first.new(first.builder.asm(signature, text, constraints, inputs, side_effect=ordered))
 
 
 def intrinsic(name: str, dtype: DType | None, lanes: int | None, *arguments: Value) -> Value:
