@@ -88,7 +88,8 @@ def _find_devices() -> tuple[Any, ...]:
             continue
         if devices and _can_launch(platform, index):
             found += [device for device in devices if device.endian_little]
-    return tuple(sorted(found, key=lambda device: not is_gpu(device)))
+    # A driver that is registered twice lists its devices twice.
+    return tuple(sorted(dict.fromkeys(found), key=lambda device: not is_gpu(device)))
 
 
 def _can_launch(platform: Any, index: int) -> bool:

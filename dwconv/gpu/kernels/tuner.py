@@ -1,5 +1,6 @@
 """Finds the fastest tile for one convolution on one device. A candidate is checked before it is timed."""
 
+import itertools
 import statistics
 import struct
 import warnings
@@ -23,6 +24,8 @@ from dwconv.gpu.kernels.weights import pack, traits
 _FINALISTS = 3
 _LEAST_GAIN = 1.02
 """Below this a tile's lead over the default is noise."""
+_STALL_TURNS = 16384
+"""Longer on any GPU than the host takes to queue one launch."""
 
 
 class Outcome(NamedTuple):
@@ -54,7 +57,7 @@ def tune(
                 seen.add(tile)
                 if launch := default if tile == default.tile else _try_to_build(problem, tile, device):
                     if bench.agrees(launch):
-                        times[launch] = min(bench.times(launch, 9))
+                        times[launch] = statistics.median(bench.times(launch, 7))
                     else:
                         warnings.warn(f"{tile} is wrong for {problem.id} on {device.name}", stacklevel=3)
             return sorted(times, key=times.__getitem__)[:_FINALISTS]
@@ -88,7 +91,7 @@ class Bench:
         self._queue = cl.CommandQueue(
             device.context, device.cl_device, cl.command_queue_properties.PROFILING_ENABLE
         )
-        self._x = self._random_input()
+        self._x, self._flag = self._random_input(), self._buffer(4)
         self._y, self._expected = (self._buffer(problem.outputs * problem.y.itemsize) for _ in range(2))
         general = build(problem, Tile("general", group=min(128, device.max_group)), device)
         assert general is not None
@@ -105,8 +108,8 @@ class Bench:
                 2 * np.finfo(dtype).eps,
             )
         poison = np.full(1, np.nan if dtype.kind == "f" else 0x5B, dtype)
-        differs = np.zeros(1, np.int32)
-        flag = cl.Buffer(self._device.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=differs)
+        differs, flag = np.zeros(1, np.int32), self._flag
+        cl.enqueue_fill_buffer(self._queue, flag, np.int32(0), 0, flag.size)
         cl.enqueue_fill_buffer(self._queue, self._y, poison, 0, self._y.size)
         self._run(launch, self._y)
         source = Source.of(("primitives", "elements", "compare"), {"INPUT": dtype.name.upper()})
@@ -116,10 +119,13 @@ class Bench:
         return not differs[0]
 
     def times(self, launch: Launch, runs: int) -> list[float]:
-        """In µs, by the device's own clock."""
-        events = [self._run(launch, self._y) for _ in range(runs)]
+        """In µs, by the device's own clock. A GPU that has to wait for the host starts each kernel late."""
+        if self._device.is_gpu:
+            turns = struct.pack("i", _STALL_TURNS * (runs + 1))
+            self._device.run(Source.of(("stall",), {}), self._queue, 1, [], self._flag, turns)
+        events = [self._run(launch, self._y) for _ in range(runs + 1)]
         self._queue.finish()
-        return [(event.profile.end - event.profile.start) / 1000 for event in events]
+        return [(b.profile.end - a.profile.end) / 1000 for a, b in itertools.pairwise(events)]
 
     def _run(self, launch: Launch, y: Any) -> Any:
         packed = pack(self._spec, self._constants, launch.tile.family, self._device)
