@@ -62,10 +62,13 @@ INLINE Finish load_finish(const global number *numbers, int channel, Epilogue ep
 
 #if QUANTIZED
 
+// Sums for a fixed-point rule are raised by 2**31, and its multipliers are doubled. Both are then unsigned.
+#define RAISED (ROUNDING == DOUBLE || ROUNDING == SINGLE ? 1u << 31 : 0u)
+
 // The bias went into the sum with wrapping. This takes it out again and adds it with saturation.
 INLINE int saturated(number sum, const global number *numbers, long channels) {
     uint bias = numbers[BIAS * channels];
-    return add_sat((int)(sum - bias), (int)bias);
+    return add_sat((int)(sum - RAISED - bias), (int)bias);
 }
 
 INLINE int rescale_float(int sum, uint multiplier) {
@@ -88,7 +91,7 @@ INLINE int requantize(number wrapped, const Finish *finish, int lane, Epilogue e
     int left = numbers[LEFT_SHIFT * channels], right = numbers[RIGHT_SHIFT * channels];
     // A multiplier with a left shift is at least 1, so larger sums saturate the result anyway.
     if (left) sum = clamp(sum, -512, 512) * (1 << left);
-    long product = wide_multiply_add(sum, finish->multiplier[lane], 0);
+    long product = wide_multiply_add(sum, finish->multiplier[lane] / 2, 0);
     int high = (product + (ROUNDING == DOUBLE || !right ? 1 << 30 : 0)) >> 31;
     int halves = right ? (high - (ROUNDING == DOUBLE && high < 0)) >> (right - 1) : 0;
     return clamp(right ? (halves >> 1) + (halves & 1) : high, -512, 512) + epilogue.zero_point;
@@ -96,14 +99,15 @@ INLINE int requantize(number wrapped, const Finish *finish, int lane, Epilogue e
 }
 
 // For channels where the host has shown that nothing overflows. `nudge` holds the second rounding's
-// half and the zero point, so that both roundings take one multiply-add and one shift.
-INLINE int requantize_quickly(int sum, const Finish *finish, int lane, Epilogue epilogue) {
+// half and the zero point, and lowers the sum again, so both roundings take one multiply-add and one shift.
+INLINE int requantize_quickly(number sum, const Finish *finish, int lane, Epilogue epilogue) {
 #if ROUNDING >= FLOAT_EVEN
     return rescale_float(sum, finish->multiplier[lane]) + epilogue.zero_point;
 #else
-    long nudge = upsample((int)finish->nudge[lane], ROUNDING == DOUBLE ? 1u << 31 : 0u);
-    int high = wide_multiply_add(sum + sum, finish->multiplier[lane], nudge) >> 32;
-    return (high + (ROUNDING == DOUBLE ? sum >> 31 : 0)) >> finish->shift[lane];
+    ulong nudge = upsample(finish->nudge[lane], ROUNDING == DOUBLE ? 1u << 31 : 0u);
+    uint high = high_multiply_add(sum, finish->multiplier[lane], nudge);
+    // Ties go away from zero: `nudge` is one short for all but negative sums.
+    return (int)(high + (ROUNDING == DOUBLE ? sum >> 31 : 0)) >> finish->shift[lane];
 #endif
 }
 

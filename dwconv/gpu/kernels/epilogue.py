@@ -58,10 +58,13 @@ def integer_numbers(
     start[:], plain_bias[:] = bias + offset, bias
     if requant is not None:
         quick_shift[:], left[:], right[:] = quick_shifts(bias, reach, requant), requant.left, requant.right
-        multiplier[:] = (
-            requant.multiplier.view(np.int32) if requant.rule.startswith("float") else requant.mantissa
-        )
-        nudge[:] = (1 << quick_shift >> 1) + (requant.zero_point << quick_shift)
+        if requant.rule.startswith("float"):
+            multiplier[:] = requant.multiplier.view(np.int32)
+        else:
+            start += 2**31
+            multiplier[:] = 2 * requant.mantissa.astype(np.int64)
+            nudge[:] = (1 << quick_shift >> 1) + (requant.zero_point << quick_shift)
+            nudge -= multiplier // 2 + (requant.rule == "double")
     packed = rows.astype(np.uint32).view(np.uint8).ravel()
     if requant is None or requant.table is None:
         return packed

@@ -26,6 +26,18 @@ INLINE long wide_multiply_add(int a, int b, long c) {
 #endif
 }
 
+// The upper half of a * b + c, which may wrap.
+INLINE uint high_multiply_add(uint a, uint b, ulong c) {
+#if PTX
+    uint result;
+    __asm__("{ .reg .b32 l, h; mov.b64 {l, h}, %3; mad.lo.cc.u32 l, %1, %2, l; madc.hi.u32 %0, %1, %2, h; }"
+        : "=r"(result) : "r"(a), "r"(b), "l"(c));
+    return result;
+#else
+    return ((ulong)a * b + c) >> 32;
+#endif
+}
+
 // The value, with its origin hidden so that the compiler does not work it out again at each use.
 INLINE uint opaque(uint value) {
 #if PTX

@@ -41,10 +41,12 @@ INLINE void add_taps(number *sums, const number *row, const number *taps) {
     UNROLLED(tap, TAP_NUMBERS) UNROLLED(column, COLUMNS) {
         const int first = SKIP + column * COLUMN_STEP + tap * PER_NUMBER;
 #if QUANTIZED
-        // Bytes past the row's end meet weights of zero.
+        // Bytes past the row's end meet weights of zero. A short filter can move up a byte, so that two
+        // columns share their inputs.
+        const int moved = KERNEL_COLUMNS < 4 ? first % 2 : 0, offset = first % 4 - moved;
         uint bytes = row[first / 4], next = row[LEAST(first / 4 + 1, ROW_NUMBERS - 1)];
-        if (first % 4) bytes = permute_bytes(bytes, next, 0x3210 + 0x1111 * (first % 4));
-        sums[column] = dot_bytes(bytes, INPUT == INT8, taps[tap], sums[column]);
+        if (offset) bytes = permute_bytes(bytes, next, 0x3210 + 0x1111 * offset);
+        sums[column] = dot_bytes(bytes, INPUT == INT8, taps[tap] << 8 * moved, sums[column]);
 #else
         sums[column] = fma(row[first], taps[tap], sums[column]);
 #endif
