@@ -39,7 +39,7 @@ def skew_bits(spec: DepthwiseSpec, form: Form, x_strides: tuple[int, ...]) -> in
     possible = (lanes.channels, lanes.channel_pitch, spec.multiplier) == (form.width, 1, 1) and not any(
         stride % size for stride in outer_strides
     )
-    repaid = spec.channels >= (8 if form.crowded else 16) * lanes.channels
+    repaid = spec.channels >= (8 if form.crowded or form.doubled else 16) * lanes.channels
     return (size - 1) & -_NUMPY_ALIGNMENT if possible and repaid else 0
 
 

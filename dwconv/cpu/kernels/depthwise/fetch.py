@@ -20,7 +20,6 @@ from dwconv.cpu.kernels.vector.instructions import (
     FACTOR_DTYPE,
     picker,
     shifted,
-    unpacked_order,
     widen_float16,
 )
 from dwconv.cpu.kernels.vector.memory import PartialAccess, load_first, store, whole_lanes
@@ -61,14 +60,15 @@ class Fetcher:
     ) -> Callable[[int], Value]:
         """Gives the vector of a row and those that share its lanes. Each is loaded at its first use.
 
-        Several columns share lanes only where rows do not. A single column must be present.
+        Several columns share lanes only where rows do not. A single column must be present,
+        unless it is of 8-bit rows that have no masks.
         If `plain` is true, no row is absent and no bit is to be flipped.
         """
 
         @cache
         def loads(row: int) -> list[Value]:
             loaded = [self._load(rows[row], column) for column in columns]
-            if self._form.doubled:
+            if self._form.doubled and self._form.quantized:  # widened first, the bytes serve both registers
                 return [opaque(value.astype(FACTOR_DTYPE)) for value in loaded]
             return [widen_float16(value) for value in loaded] if self._dtype == U16 else loaded
 
@@ -105,7 +105,7 @@ class Fetcher:
     def _load(self, row: Row, column: Column) -> Value:
         address = row.address + column.offset
         if row.mask is None:
-            if self._form.slide.style == "unrolled":
+            if self._form.slide.style == "unrolled" and self._form.quantized:
                 address = row.address + opaque(where(column.present, column.offset, ABSENT))
             address = where(address < 0, self._padding, address)
         elif self._form.slide.depth > 1:
@@ -137,8 +137,7 @@ class Fetcher:
         start, in_a_row = int(factors[0][0]), (np.diff(factors[0]) == 1).all()
         if in_a_row and not form.quantized and start <= form.width == size // 2:
             return lambda vectors: shifted(vectors[0], start)
-        order = unpacked_order(form.width) if form.doubled else range(form.width)
-        lanes = [int(factor[lane % form.lanes.used]) for lane in order for factor in factors]
+        lanes = [int(factor[lane % form.lanes.used]) for lane in form.lane_order for factor in factors]
         return picker(code, lanes, len(sources) * form.slide.depth, size, self._dtype)
 
     def _repeated(self, factors: list[Value]) -> Value:

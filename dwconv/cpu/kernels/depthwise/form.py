@@ -10,6 +10,7 @@ from dwconv.core.geometry import Window
 from dwconv.cpu.kernels.depthwise.lanes import Lanes, vector_lanes
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
 from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.instructions import unpacked_order
 
 
 class Slide(NamedTuple):
@@ -103,8 +104,21 @@ class Form(NamedTuple):
 
     @property
     def doubled(self) -> bool:
-        """Whether a vector is two registers, in `unpacked_order`. One load of bytes then serves both."""
+        """Whether a vector is two registers."""
         return self.lanes.used > vector_lanes(self.sum_dtype.itemsize)
+
+    @property
+    def lane_order(self) -> list[int]:
+        """Which of a vector's outputs each lane sums."""
+        return unpacked_order(self.width) if self.doubled and self.quantized else list(range(self.width))
+
+    @property
+    def sweeps_rows(self) -> bool:
+        """Whether a tile takes all its segments in turn, or a segment all its tiles.
+
+        With vectors shorter than a cache line, the processor's own prefetch along a row does better than ours.
+        """
+        return self.lanes.pixels == 1 and TARGET.vector_bits < 512
 
     @property
     def factors(self) -> int:
@@ -146,14 +160,25 @@ class Form(NamedTuple):
     def holds_weights(self) -> bool:
         """Whether the weights stay in registers along the slide."""
         slide = self.slide
-        outputs = slide.outputs or slide.ages
-        open_sums = self.cross.bands * (min(outputs, slide.ages) if self.stores_early else outputs)
-        needed = len(self.cross.products()) * min(slide.taps, outputs * slide.inputs) + open_sums
-        return not self.cross.looped and needed << self.doubled <= TARGET.registers - 2
+        weights = len(self.cross.products()) * min(slide.taps, (slide.outputs or slide.ages) * slide.inputs)
+        return not self.cross.looped and self._has_room((weights << self.doubled) + self._float_masks)
 
     @property
     def masks_rows(self) -> bool:
-        return self.lanes.pixels > 1 or not (self.cross.looped or self.doubled)
+        """Whether a row's padding comes from a mask, or from a swapped address. See `fetch`."""
+        if self.lanes.pixels > 1:
+            return True
+        return not (self.cross.looped or self.doubled) and (self.quantized or self._has_room(self.cross.rows))
+
+    @property
+    def _float_masks(self) -> int:
+        return self.cross.rows if self.masks_rows and self.lanes.pixels == 1 and not self.quantized else 0
+
+    def _has_room(self, registers: int) -> bool:
+        """Whether that many are left beside the open sums."""
+        outputs = self.slide.outputs or self.slide.ages
+        open_sums = self.cross.bands * (min(outputs, self.slide.ages) if self.stores_early else outputs)
+        return registers + (open_sums << self.doubled) <= TARGET.registers - 2
 
     @property
     def has_plain_tiles(self) -> bool:

@@ -1,6 +1,8 @@
 """Writes the kernel's outer loops, over a range of a job's tasks."""
 
 from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 from dwconv.cpu.kernels.depthwise.crowding import walks_backward
 from dwconv.cpu.kernels.depthwise.form import Form
@@ -27,33 +29,39 @@ def write_kernel(
     job = call.job
     blocks, backward = tables + job.block_table, walks_backward(x, y) & form.crowded
     direction = where(backward, code.constant(-1), 1)
+    inner_count, outer_count = (job.segments, job.tiles) if form.sweeps_rows else (job.tiles, job.segments)
     task = code.variable(first_task)
     mode = rounding_toward_zero(code) if form.epilogue.fitted_terms else nullcontext()
     with mode, code.repeat(lambda: task.value < end_task):
         rest, digits = task.value, []
-        for count in (job.tiles, job.segments, job.groups, job.origins):
+        for count in (inner_count, outer_count, job.groups, job.origins):
             digits.append(rest % count)
             rest //= count
-        first_tile, segment, group, origin = digits
-        end_tile = at_most(first_tile + end_task - task.value, job.tiles)
-        task.value += end_tile - first_tile
+        first, outer, group, origin = digits
+        end = at_most(first + end_task - task.value, inner_count)
+        task.value += end - first
 
         origin_at = tables + job.origin_table + origin * 16
         x_origin = x + rest * job.x_image_stride + load(origin_at)
         y_origin = y + rest * job.y_image_stride + load(origin_at + 8)
-        steps = load_record(tables + job.segment_table + segment * (8 * len(Segment._fields)), Segment)
+        tile_at, segment_at = partial(Tile, call, x_origin, y_origin), partial(_segment, call)
+        held: Any = (tile_at if form.sweeps_rows else segment_at)(outer)
         first_block = group * job.group_blocks
         end_block = at_most(first_block + job.group_blocks, job.blocks)
         first_block, end_block = (
             where(backward, end_block - 1, first_block),
             where(backward, first_block - 1, end_block),
         )
-        with code.loop(first_tile, end_tile) as index:
-            tile = Tile(form, tables + job.tile_table + index * job.tile_bytes, x_origin, y_origin)
+        with code.loop(first, end) as inner:
+            tile, segment = (held, segment_at(inner)) if form.sweeps_rows else (tile_at(inner), held)
             constants = code.variable(packed + call.head.first_block + first_block * call.head.block_bytes)
             block = code.variable(blocks + first_block * 16)
             with code.repeat(lambda: ~block.value.equals(blocks + end_block * 16)):
                 channels = Channels(load(block.value), load(block.value + 8), constants.value)
-                write_segment(call, Stepper(call, tile, channels), steps)
+                write_segment(call, Stepper(call, tile, channels), segment)
                 constants.value += direction * call.head.block_bytes
                 block.value += direction * 16
+
+
+def _segment(call: Call, index: Value) -> Segment:
+    return load_record(call.tables + call.job.segment_table + index * (8 * len(Segment._fields)), Segment)

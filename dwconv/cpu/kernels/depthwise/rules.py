@@ -35,25 +35,34 @@ def choose_form(
     if upright:
         arrangement = arrangement._replace(cross=arrangement.slide, slide=arrangement.cross)
     form = Form(spec.input.dtype.name, weights_dtype.name, lanes, *_choose_tile(spec, arrangement), epilogue)
-    if doubled := _doubled(spec, form):
-        arrangement, form = arrangement._replace(lanes=doubled.lanes), doubled
-    if upright:  # its pitch would follow the image's width
-        return arrangement, form
     place, window = arrangement.slide
-    return arrangement, with_room(form, spec.in_nhwc_order(x_strides, 0)[place] * window.dilation)
+    if not upright:  # whose pitch would follow the image's width
+        form = with_room(form, spec.in_nhwc_order(x_strides, 0)[place] * window.dilation)
+    if _gains_by_doubling(spec, form):
+        form = _doubled(spec, form)
+    return arrangement._replace(lanes=form.lanes), form
 
 
-def _doubled(spec: DepthwiseSpec, form: Form) -> Form | None:
-    """With twice the channels, if that is faster: AVX2 widens 16 bytes as cheaply as 8."""
-    lanes, slide = form.lanes, form.slide
-    if (form.factors, form.width, slide.style) != (2, 8, "unrolled") or lanes != Lanes(1, 8, 1, 0, 1):
-        return None
-    fits = 2 * form.cross.bands * slide.ages <= _SUM_REGISTERS
-    wastes_little = spec.channels >= 16 and -spec.channels % 16 <= spec.channels // 4
-    lanes = lanes._replace(channels=16)
-    outputs = _unrolled_outputs(spec, lanes, slide, form.cross)
-    if not (fits and wastes_little and outputs):
-        return None
+def _gains_by_doubling(spec: DepthwiseSpec, form: Form) -> bool:
+    """AVX2 widens 16 bytes as cheaply as 8. Floats that wait on memory are best taken a line at a time."""
+    slide, width = form.slide, form.width
+    waits_on_memory = form.crowded or (slide.inputs > 1 and form.dtype != "float16")
+    return (
+        (TARGET.vector_bits, slide.style, form.lanes) == (256, "unrolled", Lanes(1, width, 1, 0, 1))
+        and (form.factors == 2 if form.quantized else waits_on_memory)
+        and 2 * form.cross.bands * min(slide.ages, slide.outputs) <= _SUM_REGISTERS
+        and -spec.channels % (2 * width) <= spec.channels // 4
+        and spec.channels > width
+    )
+
+
+def _doubled(spec: DepthwiseSpec, form: Form) -> Form:
+    lanes, slide = form.lanes._replace(channels=2 * form.width), form.slide
+    outputs = _unrolled_outputs(spec, lanes, slide, form.cross) or slide.outputs
+    if not form.quantized:
+        outputs = min(outputs, max(slide.ages, 4 // slide.inputs))
+    if slide.ages > slide.outputs:  # all its sums are open at once
+        outputs = min(outputs, _SUM_REGISTERS // (2 * form.cross.bands))
     return form._replace(lanes=lanes, slide=slide._replace(outputs=outputs))
 
 

@@ -39,7 +39,8 @@ class Call:
 class Tile:
     """A row of the tile table, read."""
 
-    def __init__(self, form: Form, address: Value, x: Value, y: Value) -> None:
+    def __init__(self, call: Call, x: Value, y: Value, index: Value) -> None:
+        form, address = call.form, call.tables + call.job.tile_table + index * call.job.tile_bytes
         self._form, self._x = form, x
         self.first_round, self.end_round = load(address), load(address + 8)
         self.outputs = _read_rows(address + 16, y, form.cross.bands, masked=True)
@@ -161,7 +162,8 @@ class Stepper:
     def _prefetch(self, column: Column) -> None:
         """The lines of a later block or tile: the processor does not follow this many streams by itself."""
         form, cross = self._form, self._form.cross
-        if form.crowded or (form.quantized and form.lanes.pixels == 1):  # four 8-bit blocks share each line
+        # Four 8-bit blocks share each line.
+        if form.crowded or form.sweeps_rows or (form.quantized and form.lanes.pixels == 1):
             return
         for row in range(0, cross.rows, cross.covers):
             if cross.owner(row):

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.cpu.kernels.depthwise.form import Form, phases, rounds
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
-from dwconv.cpu.kernels.vector.instructions import unpacked_order
 
 
 class WeightOrder(NamedTuple):
@@ -48,9 +47,7 @@ class WeightOrder(NamedTuple):
         """(block, lane): the output channel."""
         lanes = self.form.lanes
         first = lanes.blocks(self.channels, self.multiplier, self.skew)
-        if self.form.doubled:
-            return first[:, None] + np.array(unpacked_order(lanes.used))
-        return first[:, None] + np.arange(self.form.constant_lanes) % lanes.per_pixel
+        return first[:, None] + np.array(self.form.lane_order[: self.form.constant_lanes]) % lanes.per_pixel
 
 
 def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form, skew: int) -> WeightOrder:
