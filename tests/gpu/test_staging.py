@@ -43,7 +43,17 @@ def test_a_batch_goes_in_pieces_on_several_queues(small_pieces, launches, view):
     out = VIEWS[view](np.zeros_like(x))
     assert_correct(layer(VIEWS[view](x), out=out), **arguments)
     assert len(launches) == 6
-    assert len(set(launches)) == staging.LANES
+    assert len(set(launches)) == 6
+
+
+@pytest.mark.parametrize("bytes_ahead", [1, 2 * IMAGE_BYTES, 2**30])
+def test_lanes_are_used_again_and_pinned_memory_is_bounded(small_pieces, launches, monkeypatch, bytes_ahead):
+    monkeypatch.setattr(staging, "MOST_PIECE_BYTES", IMAGE_BYTES)
+    monkeypatch.setattr(staging, "_BYTES_AHEAD", bytes_ahead)
+    layer, x, arguments = plain(SHAPE)
+    assert_correct(layer(x), **arguments)
+    assert len(launches) == 11
+    assert len(set(launches)) == {1: 3, 2 * IMAGE_BYTES: 4, 2**30: 6}[bytes_ahead]
 
 
 def test_pieces_do_not_overwrite_later_input(small_pieces):

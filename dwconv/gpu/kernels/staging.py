@@ -1,7 +1,8 @@
 """Host arrays on their way through a device: in pieces, through pinned memory.
 
-While the device uploads, computes and downloads one piece, the host's threads copy the next one into
-pinned memory and the one before out of it. Those copies are the slowest stage.
+While the device uploads, computes and downloads one piece, the host's threads copy later ones into
+pinned memory and earlier ones out of it. Those copies are the slowest stage: one core is several times
+slower than the bus.
 """
 
 import os
@@ -17,13 +18,15 @@ from numpy.typing import NDArray
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.opencl import cl
 
-LEAST_PIECE_BYTES = 8 << 20
-MOST_PIECE_BYTES = 32 << 20
-PIECES = 6
-LANES = 3
-THREADS = min(os.cpu_count() or 1, 12)
-_BYTES_PER_THREAD = 4 << 20
+LEAST_PIECE_BYTES = 2 << 20
+MOST_PIECE_BYTES = 8 << 20
+PIECES = 16
+THREADS = min(os.cpu_count() or 1, 16)
+_BYTES_PER_THREAD = 1 << 20
 """Waking a thread for less costs more than it gains."""
+_BYTES_AHEAD = 128 << 20
+"""Bounds the pinned memory where single images are large."""
+_MOST_KEPT_BYTES = 64 << 20
 _NOTHING = np.empty(0, np.uint8)
 
 _Copy = tuple[NDArray[Any], NDArray[Any]]
@@ -53,12 +56,12 @@ class Port:
 
     def trim(self) -> None:
         """Pinned memory is scarce, so what one huge image took is not kept."""
-        if len(self._pinned) > 2 * MOST_PIECE_BYTES:
+        if len(self._pinned) > _MOST_KEPT_BYTES:
             self._pinned, self._buffer = _NOTHING, None
 
     def _rounded(self, nbytes: int) -> int:
         self._device.check_allocation(nbytes)
-        return min(1 << (nbytes - 1).bit_length(), nbytes + LEAST_PIECE_BYTES, self._device.max_allocation)
+        return min(1 << (nbytes - 1).bit_length(), nbytes + MOST_PIECE_BYTES, self._device.max_allocation)
 
 
 class Lane:
@@ -82,20 +85,33 @@ def piece_bytes(total: int, device: Device) -> int:
 
 
 def pipeline(device: Device, pieces: Sequence[Piece]) -> None:
-    """Copies are queued a piece ahead, so the threads never wait. Only this thread calls the driver."""
+    """Each thread has a piece to copy in ahead of the device. Only this thread calls the driver."""
+    if not pieces:
+        return
+    largest = max(pieces[0].source.nbytes, pieces[0].target.nbytes, 1)
+    ahead = min(max(_BYTES_AHEAD // largest, 1), THREADS, len(pieces))
+    behind = ahead + (2 if ahead > 2 else 1)
+    lane_count = min(behind + 1, len(pieces))
     filling: dict[int, tuple[NDArray[Any], list[Future[None]]]] = {}
     computing: dict[int, tuple[NDArray[Any], list[Any]]] = {}
     draining: dict[int, list[Future[None]]] = {}
+
+    def start_copy(target: NDArray[Any], source: NDArray[Any]) -> list[Future[None]]:
+        parts = min(THREADS // ahead, target.nbytes // _BYTES_PER_THREAD)
+        if parts < (2 if len(pieces) == 1 else 1):
+            target[...] = source
+            return []
+        return [_threads().submit(np.copyto, *part) for part in _split(target, source, parts)]
 
     def fill(index: int, lane: Lane) -> None:
         source = pieces[index].source
         pinned = lane.inward.pinned(source.nbytes)
         staged = np.ndarray(source.shape, source.dtype, pinned, 0, pieces[index].strides)
-        filling[index] = pinned, _start_copy(staged, source)
+        filling[index] = pinned, start_copy(staged, source)
 
     def compute(index: int, lane: Lane) -> None:
         inward, copies = filling[index]
-        _finish([*copies, *draining.get(index - LANES, ())])
+        _finish([*copies, *draining.get(index - lane_count, ())])
         outward = lane.outward.pinned(pieces[index].target.nbytes)
         computing[index] = outward, pieces[index].submit(lane, inward, outward)
         lane.queue.flush()
@@ -103,25 +119,16 @@ def pipeline(device: Device, pieces: Sequence[Piece]) -> None:
     def drain(index: int, lane: Lane) -> None:
         (pinned, events), target = computing.pop(index), pieces[index].target
         cl.wait_for_events(events)
-        draining[index] = _start_copy(target, np.ndarray(target.shape, target.dtype, pinned))
+        draining[index] = start_copy(target, np.ndarray(target.shape, target.dtype, pinned))
 
-    with device.failing_to("move a host array"), _borrow(device) as lanes:
+    with device.failing_to("move a host array"), _borrow(device, lane_count) as lanes:
         try:
-            for step in range(len(pieces) + 2):
-                for index, stage in ((step, fill), (step - 1, compute), (step - 2, drain)):
+            for step in range(len(pieces) + behind):
+                for index, stage in ((step, fill), (step - ahead, compute), (step - behind, drain)):
                     if 0 <= index < len(pieces):
-                        stage(index, lanes[index % LANES])
+                        stage(index, lanes[index % lane_count])
         finally:  # nothing may write to the caller's array after the call
             _finish([copy for copies in draining.values() for copy in copies])
-
-
-def _start_copy(target: NDArray[Any], source: NDArray[Any]) -> list[Future[None]]:
-    """One core cannot copy as fast as the bus does, so large arrays are shared among threads."""
-    parts = min(THREADS, round(target.nbytes / _BYTES_PER_THREAD))
-    if parts < 2:
-        target[...] = source
-        return []
-    return [_threads().submit(np.copyto, *part) for part in _split(target, source, parts)]
 
 
 def _finish(copies: list[Future[None]]) -> None:
@@ -146,15 +153,16 @@ def _threads() -> ThreadPoolExecutor:
 
 
 @contextmanager
-def _borrow(device: Device) -> Iterator[list[Lane]]:
+def _borrow(device: Device, count: int) -> Iterator[list[Lane]]:
     """Lanes on which something failed are not used again."""
     idle = _idle_lanes(device)
     try:
         lanes = idle.pop()
     except IndexError:
-        lanes = [Lane(device) for _ in range(LANES)]
+        lanes = []
+    lanes += [Lane(device) for _ in range(count - len(lanes))]
     yield lanes
-    for lane in lanes:
+    for lane in lanes[:count]:
         lane.inward.trim()
         lane.outward.trim()
     if len(idle) < 4:
