@@ -10,7 +10,7 @@ import pyopencl.array
 
 import dwconv
 from dwconv.core.tensor import split
-from dwconv.gpu.kernels import defaults, tuning_file
+from dwconv.gpu.kernels import defaults, shapes, tuning_file
 from dwconv.gpu.kernels.discovery import default_device
 from dwconv.gpu.kernels.problem import Problem
 from dwconv.gpu.kernels.stream import stream_for
@@ -70,11 +70,11 @@ def forcing(tile):
 
 
 @contextmanager
-def posing_as_gpu(queue, is_busy=True):
-    """The queue's device gets a real GPU's kernels: with `is_busy`, those for a large batch."""
+def posing_as_gpu(queue, load="large"):
+    """The queue's device gets a real GPU's kernels, for a "small", a "cached" or a "large" batch."""
     with (
         mock.patch.object(device_of(queue), "is_gpu", True),
-        mock.patch.object(defaults, "_BUSY_OUTPUTS", 0 if is_busy else 2**40),
-        mock.patch.object(defaults, "_UNCACHED_BYTES", 0),
+        mock.patch.object(defaults, "_BUSY_OUTPUTS", 2**40 if load == "small" else 0),
+        mock.patch.object(shapes, "CACHE_BYTES", 0 if load == "large" else 2**40),
     ):
         yield

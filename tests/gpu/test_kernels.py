@@ -35,7 +35,7 @@ def test_a_weight_that_is_not_finite_meets_the_padding(queue):
 
 
 def test_a_new_size_batch_scale_or_zero_point_builds_nothing(queue, device):
-    with posing_as_gpu(queue, is_busy=False):
+    with posing_as_gpu(queue, "small"):
         for seed, shape in enumerate([(1, 9, 9, 8), (2, 17, 30, 8), (3, 41, 6, 8), (5, 8, 23, 8)]):
             checked_kernel(queue, operands(shape, dtype="uint8", seed=seed, padding="same"))
     assert device.builds == 1

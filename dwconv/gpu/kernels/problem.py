@@ -118,6 +118,10 @@ class Problem:
     def outputs(self) -> int:
         return self.batch * self.spec.rows.out * self.spec.columns.out * self.spec.out_channels
 
+    @property
+    def is_strided(self) -> bool:
+        return any(window.stride > 1 and window.out > 1 for window in (self.spec.rows, self.spec.columns))
+
     @cached_property
     def channels_last(self) -> bool:
         """Whether neighbours in memory differ in their channel."""
