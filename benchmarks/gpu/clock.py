@@ -31,7 +31,7 @@ class Clock:
     def device_time(self, call: Callable[[], Any]) -> float:
         """µs for each of many calls in a row, the gaps between kernels included."""
         calls = int(np.clip(2000 / self._run(call, 3)[1], 5, 100))
-        return statistics.median(self._run(call, calls)[1] for _ in range(5))
+        return statistics.median(self._run(call, calls)[1] for _ in range(3))
 
     def host_time(self, call: Callable[[], Any]) -> float:
         """µs that the host spends in each call."""

@@ -14,6 +14,11 @@ torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = False
 
 
+def describe() -> dict[str, Any]:
+    peer = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+    return {"peer": peer, "L2 bytes": torch.cuda.get_device_properties(0).L2_cache_size}
+
+
 def convolution(case: Case, batch: int, with_bias: bool) -> Callable[[], Any]:
     """On the case's images, repeated to fill the batch, in the case's layout.
 
@@ -36,9 +41,10 @@ def first_images(result: Any, case: Case) -> Any:
     return images if "H" in case.layout else images.squeeze(case.layout.index("W"))
 
 
-def time_graph(call: Callable[[], Any], launches: int = 10) -> float:
-    """µs for each call."""
+def time_graph(call: Callable[[], Any]) -> float:
+    """µs for each call, in a graph of about a millisecond."""
     call()
+    launches = int(np.clip(1000 / _time(call), 2, 20))
     graph = torch.cuda.CUDAGraph()
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -47,16 +53,17 @@ def time_graph(call: Callable[[], Any], launches: int = 10) -> float:
         for _ in range(launches):
             call()
         graph.capture_end()
-    times = []
-    for _ in range(3):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        graph.replay()  # keeps the device busy while the host starts the replay that is timed
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / launches)
-    return statistics.median(times)
+    return statistics.median(_time(graph.replay) for _ in range(3)) / launches
+
+
+def _time(call: Callable[[], Any]) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    call()  # keeps the device busy while the host starts the call that is timed
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) * 1000
 
 
 @functools.cache
