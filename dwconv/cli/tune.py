@@ -91,8 +91,8 @@ def _parse_layer(text: str) -> _Layer:
             f"must read like '56x144 k3' or '90x160x32 k5x3 s2 d2 m2 p1', got {text!r}"
         )
     size, channels, kernel, stride, dilation, multiplier, padding = match.groups("1")
-    padding = "same" if match[7] is None else padding if padding == "valid" else _pair(padding)
-    options = {"stride": _pair(stride), "dilation": _pair(dilation), "padding": padding}
+    sides = "same" if match[7] is None else padding if padding == "valid" else _pair(padding)
+    options = {"stride": _pair(stride), "dilation": _pair(dilation), "padding": sides}
     return _Layer(name, _pair(size), int(channels), _pair(kernel), int(multiplier), options)
 
 

@@ -96,19 +96,19 @@ def _planar(problem: Problem, tile: Tile, device: Device) -> Layout | None:
         return None
     room = _local_room(device) - 64
     band = _band(problem, tile, room)
-    if band is None or count * band.count >= 2**31 - device.max_group:
+    if band is None or count * band.parts >= 2**31 - device.max_group:
         return None
-    planes = 1 if band.count > 1 else min(max(tile.group // band.tiles, 1), room // band.bytes, count)
+    planes = 1 if band.parts > 1 else min(max(tile.group // band.tiles, 1), room // band.bytes, count)
     # Each run may begin anywhere in its first 16 bytes, and a group's first input anywhere in its outputs.
     results = _ceil((_ceil(planes - 1, spec.multiplier) + 1) * band.x_bytes, 16) + 1
     local_bytes = 16 * (results + _ceil(planes * band.y_bytes, 16) + 1)
-    defines = {"IN_LOCAL_MEMORY": 1, "LARGE_PLANES": int(band.count > 1 or band.tiles > tile.group)}
+    defines = {"IN_LOCAL_MEMORY": 1, "LARGE_PLANES": int(band.parts > 1 or band.tiles > tile.group)}
     source = Source.of((*_SLIDE_FILES, "planar"), _slide_defines(problem, tile, device) | defines)
-    groups, tiles = _ceil(count, planes) * band.count, planes * band.tiles
+    groups, tiles = _ceil(count, planes) * band.parts, planes * band.tiles
     geometry = (
         tiling(problem, tile.rows, tile.columns, spec.out_channels, count, band.stripes),
         words(*_prefetching(problem, tile, groups)),
-        words(planes, tiles, *problem.row_bytes, *divisor(band.count), band.inputs, band.outputs, results),
+        words(planes, tiles, *problem.row_bytes, *divisor(band.parts), band.inputs, band.outputs, results),
     )
     group = tile.group
     if device.is_gpu:
@@ -117,9 +117,9 @@ def _planar(problem: Problem, tile: Tile, device: Device) -> Layout | None:
 
 
 class _Band(NamedTuple):
-    """One of the `count` parts of a plane, `stripes` tiles high. `inputs` and `outputs` are rows."""
+    """One of a plane's `parts`, `stripes` tiles high. `inputs` and `outputs` are rows."""
 
-    count: int
+    parts: int
     stripes: int
     tiles: int
     inputs: int

@@ -134,9 +134,9 @@ class Bench:
     def _random_input(self) -> Any:
         """Floats lie within ±1. A block of prime length repeats, so that no two images or rows are alike."""
         info, rng, count = self._spec.input, np.random.default_rng(0), 1_000_003
-        block = rng.uniform(-1, 1, count) if info.dtype.kind == "f" else rng.integers(0, 256, count)
+        values = rng.uniform(-1, 1, count) if info.dtype.kind == "f" else rng.integers(0, 256, count)
         buffer = self._buffer(int(np.prod(info.shape)) * info.dtype.itemsize)
-        block = block.astype(info.dtype).view(np.uint8)[: buffer.size]
+        block = values.astype(info.dtype).view(np.uint8)[: buffer.size]
         cl.enqueue_copy(self._queue, buffer, block)
         filled = len(block)
         while more := min(filled, buffer.size - filled):
