@@ -60,3 +60,20 @@ def test_a_gpu_needs_few_programs_for_any_number_of_sizes(queue, device, layout,
             layouts = (lay_out(problem, tile, device) for tile in defaults.preferences(problem, device))
             programs.add(next(filter(None, layouts)).source)
     assert len(programs) <= most
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("load", ["small", "cached", "large"])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (3, 1, 3), (5, 1, 1), (7, 2, 1)]
+)
+def test_the_rules_for_a_gpu_at_every_row_alignment(queue, size, stride, dilation, dtype, layout, load):
+    options = {"stride": stride, "dilation": dilation, "layout": layout, "padding": "same"}
+    with posing_as_gpu(queue, load):
+        for width in (19, 22, 28, 32):
+            assert (
+                checked_kernel(queue, operands((2, 17, width, 8), (size, size), dtype, **options))
+                != "general"
+            )

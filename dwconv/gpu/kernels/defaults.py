@@ -20,7 +20,7 @@ _BUSY_OUTPUTS = 8192
 # take larger tiles, which spend less of it on addresses and weights.
 _NHWC_3X3 = {
     4: (Shape(4, 2, 4),),
-    2: (Shape(2, 4, 4), Shape(2, 3, 9), Shape(4, 3, 6), Shape(4, 3, 3)),
+    2: (Shape(4, 2, 4), Shape(4, 3, 6), Shape(2, 3, 9), Shape(4, 3, 3)),
     1: (Shape(4, 4, 7), Shape(4, 3, 6), Shape(4, 3, 9, 4), Shape(4, 3, 3)),
 }
 _NHWC_3X3_CACHED = {
@@ -151,7 +151,9 @@ def _nchw(problem: Problem, size: int) -> Tile:
         return unrolled(problem, Shape(1, 4 if size == 4 else 8 if run > 1 else 7, 7, 2), "planar")
     if problem.columns.spacing > 1:
         return best_fit(problem, _PLANAR_3X3_DILATED[size], "planar")
-    if run >= (4 if size == 4 or (size == 2 and is_cached(problem)) else 8):
+    if size == 2 and run >= 4 and 16 <= problem.columns.length <= 64 and not is_cached(problem):
+        return unrolled(problem, Shape(1, 4, 7), "planar")
+    if run >= (8 if size == 1 else 4):
         return unrolled(problem, _NCHW_3X3[size])
     if size == 4:
         return unrolled(problem, Shape(1, 4, 4), "planar")

@@ -36,14 +36,14 @@ def unrolled(problem: Problem, shape: Shape, family: str = "sliding") -> Tile:
 
 
 def rolled(problem: Problem, device: Device, lanes: int, columns: int, ahead: int) -> Tile:
-    """With as many rows as leave work for every compute unit."""
+    """With as many rows as leave work for every compute unit. A prefetch would come too early for them."""
     lanes, length = _lanes(problem, lanes), problem.rows.length
     in_a_band = problem.batch * problem.spec.out_channels // lanes * problem.columns.tiles(columns)
     for most in (56, 28, 14, 7, 4, 2)[problem.spec.rows.kernel < 11 :]:
         rows = -(-length // -(-length // most))
         if in_a_band * problem.rows.tiles(rows) >= _BUSY_ITEMS * device.compute_units:
             break
-    return Tile("sliding", lanes, columns, rows, ahead, lead=_lead(problem))
+    return Tile("sliding", lanes, columns, rows, ahead)
 
 
 def best_fit(problem: Problem, shapes: Sequence[Shape], family: str = "sliding") -> Tile:
