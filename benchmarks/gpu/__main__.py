@@ -88,6 +88,8 @@ def run(args: argparse.Namespace, rounds: list[tuple[int, str]], results: dict[s
             row["copy"] = copy_time(nbytes)
         elif dtype.startswith("float"):
             row |= {"copy": cudnn.time_copy(nbytes), **measure.pytorch(case, evenly_padded, batch)}
+            if nbytes > results["L2 bytes"]:
+                row["OpenCL copy"] = copy_time(nbytes)
         results["rows"].append(row)
 
 

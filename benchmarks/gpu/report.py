@@ -106,7 +106,10 @@ def _against_copies(rows: list[Row], cache_bytes: float) -> Iterable[Row]:
     for (layout, dtype), group in _grouped(rows, "layout", "dtype").items():
         ratios = {row["layer"]: row["dwconv"] / row["copy"] for row in group}
         within = f"{sum(ratio <= 1.25 for ratio in ratios.values())} of {len(ratios)}"
-        yield {"layout": layout, "dtype": dtype, **_statistics(ratios, max), "within 1.25": within}
+        line = {"layout": layout, "dtype": dtype, **_statistics(ratios, max), "within 1.25": within}
+        if all("OpenCL copy" in row for row in group):
+            line["worst over an OpenCL copy"] = max(row["dwconv"] / row["OpenCL copy"] for row in group)
+        yield line
 
 
 def _bytes_against_halves(rows: list[Row]) -> Iterable[Row]:
