@@ -1,6 +1,5 @@
 """Finds the fastest tile for one convolution on one device. A candidate is checked before it is timed."""
 
-import itertools
 import statistics
 import struct
 import warnings
@@ -121,11 +120,11 @@ class Bench:
     def times(self, launch: Launch, runs: int) -> list[float]:
         """In µs, by the device's own clock. A GPU that has to wait for the host starts each kernel late."""
         if self._device.is_gpu:
-            turns = struct.pack("i", _STALL_TURNS * (runs + 1))
+            turns = struct.pack("i", _STALL_TURNS * runs)
             self._device.run(Source.of(("stall",), {}), self._queue, 1, [], self._flag, turns)
-        events = [self._run(launch, self._y) for _ in range(runs + 1)]
+        events = [self._run(launch, self._y) for _ in range(runs)]
         self._queue.finish()
-        return [(b.profile.end - a.profile.end) / 1000 for a, b in itertools.pairwise(events)]
+        return [(event.profile.end - event.profile.start) / 1000 for event in events]
 
     def _run(self, launch: Launch, y: Any) -> Any:
         packed = pack(self._spec, self._constants, launch.tile.family, self._device)
