@@ -54,7 +54,7 @@ def pytorch(case: Case, expected: Any, batch: int) -> Row:
 
 
 def launch_costs(clock: Clock) -> Row:
-    """The host's µs for each call."""
+    """The host's µs for each call, and the device's for the least that a kernel can take."""
     costs = {"bare PyOpenCL enqueue": clock.host_time(clock.bare_enqueue)}
     for dtype in ("float32", "uint8"):
         case = Layer(7, 960, 3).case(dtype)
@@ -62,7 +62,7 @@ def launch_costs(clock: Clock) -> Row:
         y = layer(x)
         costs[f"layer(x, out=y), {dtype}"] = clock.host_time(lambda f=layer, x=x, y=y: f(x, out=y))
         costs[f"layer(x), {dtype}"] = clock.host_time(lambda f=layer, x=x: f(x))
-    return costs
+    return costs | {"an empty kernel, on the device": clock.device_time(clock.bare_enqueue)}
 
 
 def host_to_host(clock: Clock, case: Case, expected: Any, batch: int) -> Row:
