@@ -35,6 +35,20 @@ def test_odd_layers_fill_their_vectors(shape, options):
     assert int(plan.kernel.rpartition("x")[2]) >= 3 / 4 * TARGET.vector_bits / 32
 
 
+@pytest.mark.skipif(TARGET.description != "AVX2", reason="only AVX2 has vectors of two registers")
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [("float32", {"stride": 2}), ("uint8", {}), ("int8", {"stride": 2}), ("int8", {"out_quant": "int32"})],
+    ids=str,
+)
+def test_vectors_of_two_registers(dtype, options):
+    arguments = operands((1, 9, 21, 45), dtype=dtype, padding="same", **options)
+    arguments["bias"][20] = 2**31 - 1000  # which sends one 8-bit block along the careful path
+    plan = prepared(**arguments)
+    assert plan.kernel.endswith("x16")
+    assert_correct(plan(arguments["x"]), **arguments)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 @pytest.mark.parametrize("layout", ["NWC", "NCW"])
 def test_an_axis_that_repeats_its_tables(layout, dtype):

@@ -61,6 +61,22 @@ def test_tails_and_tiny_maps_between_guard_pages(channels, layout, dtype, monkey
         check_between_guards(arguments, monkeypatch)
 
 
+@pytest.mark.parametrize(("dtype", "stride"), [("float32", 2), ("float64", 2), ("uint8", 1)])
+def test_every_channel_count_between_guard_pages(dtype, stride, monkeypatch):
+    """On AVX2 these layers take two registers of channels at once, if there are enough."""
+    for channels in range(7, 34):
+        arguments = operands((1, 3, 9, channels), dtype=dtype, stride=stride, padding="same")
+        check_between_guards(arguments, monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_every_row_length_between_guard_pages(stride, dtype, monkeypatch):
+    for width in range(1, 52):
+        arguments = operands((1, 3, width, 2), dtype=dtype, layout="NCHW", stride=stride, padding="same")
+        check_between_guards(arguments, monkeypatch)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_reversed_views_between_guard_pages(layout, dtype, monkeypatch):

@@ -22,7 +22,7 @@ from dwconv.cpu.kernels.vector.instructions import (
     shifted,
     widen_float16,
 )
-from dwconv.cpu.kernels.vector.memory import PartialAccess, load_first, store, whole_lanes
+from dwconv.cpu.kernels.vector.memory import PartialAccess, Selection, load_first, store, whole_lanes
 from dwconv.cpu.kernels.vector.values import F16, I32, U16, Value, opaque, where
 
 
@@ -30,6 +30,8 @@ class Row(NamedTuple):
     address: Value
     mask: Value | None
     """A bit for each element to load or store, or all bits for a row that is present."""
+    selection: Selection | None = None
+    """The same, ready for a load of several pixels."""
 
 
 class Column(NamedTuple):
@@ -54,6 +56,12 @@ class Fetcher:
     def padding(self, flip: Value) -> Value:
         """What `fetch` gives for 8-bit inputs that are all padding."""
         return self._as_factors(self._fill.shuffle([0] * self._form.width * self._form.factors)) ^ flip
+
+    def ready(self, row: Row) -> Row:
+        """The row as `inputs` takes it."""
+        if self._partial is None or row.mask is None:
+            return row
+        return row._replace(selection=self._partial.selection(row.mask, self._fill))
 
     def inputs(
         self, rows: list[Row], columns: list[Column], flip: Value | None, plain: Value | None
@@ -110,9 +118,9 @@ class Fetcher:
             address = where(address < 0, self._padding, address)
         elif self._form.slide.depth > 1:
             address = where(column.present, address, self._padding)
-        if self._partial is None or row.mask is None:
+        if self._partial is None or row.selection is None:
             return load_first(address, self._dtype, self._span)
-        return self._partial.load(address, row.mask, self._fill, self._padding)
+        return self._partial.load(address, row.selection, self._fill, self._padding)
 
     def _sources(self, first: int) -> list[int]:
         """The rows at which the loads for the vector of row `first` start."""

@@ -11,6 +11,10 @@ from dwconv.cpu.kernels.depthwise.lanes import Lanes, vector_lanes
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.instructions import unpacked_order
+from dwconv.cpu.kernels.vector.memory import whole_lanes
+
+_MOST_WRITTEN_TWICE = 128
+"""Multiply-adds. More would take too long to compile."""
 
 
 class Slide(NamedTuple):
@@ -110,13 +114,17 @@ class Form(NamedTuple):
     @property
     def lane_order(self) -> list[int]:
         """Which of a vector's outputs each lane sums."""
-        return unpacked_order(self.width) if self.doubled and self.quantized else list(range(self.width))
+        if self.doubled and self.quantized:
+            return unpacked_order(self.width)
+        if not self.quantized and self.lanes.splits_pairs:
+            return np.arange(self.width).reshape(2, 2, -1).swapaxes(0, 1).ravel().tolist()
+        return list(range(self.width))
 
     @property
     def sweeps_rows(self) -> bool:
         """Whether a tile takes all its segments in turn, or a segment all its tiles.
 
-        With vectors shorter than a cache line, the processor's own prefetch along a row does better than ours.
+        With vectors shorter than a cache line, the processor's prefetch along a row does better than ours.
         """
         return self.lanes.pixels == 1 and TARGET.vector_bits < 512
 
@@ -188,6 +196,16 @@ class Form(NamedTuple):
         """
         unchanged = self.factors < 4 or self.dtype == "uint8"
         return self.quantized and unchanged and self.lanes.pixels == 1 and self.masks_rows
+
+    @property
+    def whole_mask(self) -> int | None:
+        """The mask of a load that needs none, if tiles of such loads get code of their own."""
+        offsets = np.unique(self.element_offsets())
+        fills_a_vector = np.ptp(offsets) + 1 == len(offsets) == whole_lanes(len(offsets))
+        if TARGET.masks or self.lanes.pixels == 1 or self.cross.looped or self.quantized:
+            return None
+        small = self.weight_vectors * self.cross.bands * max(self.slide.outputs, 1) <= _MOST_WRITTEN_TWICE
+        return 2 ** len(offsets) - 1 if fills_a_vector and small else None
 
     @property
     def name(self) -> str:

@@ -27,7 +27,7 @@ def write_kernel(
 ) -> None:
     call = Call(code, form, tables, packed, x)
     job = call.job
-    blocks, backward = tables + job.block_table, walks_backward(x, y) & form.crowded
+    backward = walks_backward(x, y) & form.crowded
     direction = where(backward, code.constant(-1), 1)
     inner_count, outer_count = (job.segments, job.tiles) if form.sweeps_rows else (job.tiles, job.segments)
     task = code.variable(first_task)
@@ -54,13 +54,28 @@ def write_kernel(
         )
         with code.loop(first, end) as inner:
             tile, segment = (held, segment_at(inner)) if form.sweeps_rows else (tile_at(inner), held)
-            constants = code.variable(packed + call.head.first_block + first_block * call.head.block_bytes)
-            block = code.variable(blocks + first_block * 16)
-            with code.repeat(lambda: ~block.value.equals(blocks + end_block * 16)):
-                channels = Channels(load(block.value), load(block.value + 8), constants.value)
-                write_segment(call, Stepper(call, tile, channels), segment)
-                constants.value += direction * call.head.block_bytes
-                block.value += direction * 16
+            sweep = partial(_sweep_blocks, call, segment, first_block, end_block, direction)
+            if form.whole_mask is None:
+                sweep(tile)
+            else:
+                whole = tile.is_whole(form.whole_mask)
+                with code.when(whole):
+                    sweep(tile.unmasked())
+                with code.when(~whole):
+                    sweep(tile)
+
+
+def _sweep_blocks(
+    call: Call, segment: Segment, first: Value, end: Value, direction: Value, tile: Tile
+) -> None:
+    code, head, blocks = call.code, call.head, call.tables + call.job.block_table
+    constants = code.variable(call.packed + head.first_block + first * head.block_bytes)
+    block = code.variable(blocks + first * 16)
+    with code.repeat(lambda: ~block.value.equals(blocks + end * 16)):
+        channels = Channels(load(block.value), load(block.value + 8), constants.value)
+        write_segment(call, Stepper(call, tile, channels), segment)
+        constants.value += direction * head.block_bytes
+        block.value += direction * 16
 
 
 def _segment(call: Call, index: Value) -> Segment:

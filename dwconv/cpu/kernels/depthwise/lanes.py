@@ -37,6 +37,11 @@ class Lanes(NamedTuple):
     def used(self) -> int:
         return self.pixels * self.per_pixel
 
+    @property
+    def splits_pairs(self) -> bool:
+        """Whether AVX2 is to take every other element, which it does well only within half a register."""
+        return TARGET.vector_bits == 256 and (self.per_pixel, self.pixel_pitch) == (1, 2)
+
     def offsets(self) -> NDArray[np.int64]:
         """Of the input element that each used lane reads, from that of lane 0."""
         pixel, channel, _ = np.indices((self.pixels, self.channels, self.copies)).reshape(3, -1)
@@ -100,7 +105,7 @@ def arrange(spec: DepthwiseSpec, x_strides: tuple[int, ...]) -> Arrangement:
         pixels = min(width // (channels * copies), (reach - extent) // abs(pixel_pitch) + 1)
         # One pixel fewer may let two registers hold the inputs of all taps, not of the first alone.
         fitting = (2 * width - extent - (inner.window.span - 1) * abs(pitch)) // abs(pixel_pitch) + 1
-        if spec.weights_quant is None and 4 * fitting >= 3 * pixels:
+        if spec.weights_quant is None and TARGET.masks and 4 * fitting >= 3 * pixels:
             pixels = min(pixels, fitting)
     lanes = Lanes(pixels, channels, copies, pixel_pitch * (pixels > 1), channel_pitch)
     return Arrangement(lanes, inner, outer, order) if pixels > 1 else Arrangement(lanes, outer, inner, order)

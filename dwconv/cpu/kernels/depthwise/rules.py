@@ -52,7 +52,7 @@ def _gains_by_doubling(spec: DepthwiseSpec, form: Form) -> bool:
         and (form.factors == 2 if form.quantized else waits_on_memory)
         and 2 * form.cross.bands * min(slide.ages, slide.outputs) <= _SUM_REGISTERS
         and -spec.channels % (2 * width) <= spec.channels // 4
-        and spec.channels > width
+        and spec.channels >= 2 * width
     )
 
 
@@ -76,6 +76,8 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
     if lanes.pixels > 1:
         # These bands share nothing, so they are only for windows that leave nothing to do along the slide.
         bands = 4 if along.kernel == 1 else 1
+        if not TARGET.masks and across.kernel * across.stride > 32:  # loads and shuffles take long to compile
+            bands = min(bands, 2)
 
     whole = _whole_cross(spec, lanes, across, cross_depth, bands, slide)
     if outputs := _unrolled_outputs(spec, lanes, slide, whole):
@@ -90,7 +92,7 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
         return slide, in_rounds
     # A third band spares loads where the weights come from memory.
     has_room = 3 * slide.ages <= _SUM_REGISTERS and 3 * step <= 2 * _MOST_IN_A_STEP
-    if bands == 2 and not quantized and has_room and step > 2 * TARGET.registers:
+    if bands == 2 and lanes.pixels == 1 and not quantized and has_room and step > 2 * TARGET.registers:
         return slide, _whole_cross(spec, lanes, across, cross_depth, 3, slide)
     return slide, whole
 

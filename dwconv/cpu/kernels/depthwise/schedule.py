@@ -25,8 +25,8 @@ _PIECE = 4096
 class Job(NamedTuple):
     """The head of a job's array. A task is one tile, over one segment, for one group of blocks.
 
-    Tasks are numbered by image, origin, group, and then segment and tile in the form's order. Tables are given
-    by their offset in the job.
+    Tasks are numbered by image, origin, group, and then segment and tile in the form's order.
+    Tables are given by their offset in the job.
     """
 
     tasks: Any

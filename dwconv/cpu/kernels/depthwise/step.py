@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from functools import reduce
-from operator import and_
+from operator import and_, or_
 from typing import NamedTuple
+
+import numpy as np
 
 from dwconv.cpu.kernels.buffers import CACHE_LINE
 from dwconv.cpu.kernels.depthwise.fetch import Column, Fetcher, Row
@@ -13,6 +16,7 @@ from dwconv.cpu.kernels.depthwise.packing import Head, block_of
 from dwconv.cpu.kernels.depthwise.schedule import Job
 from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
 from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES
+from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code, Variable
 from dwconv.cpu.kernels.vector.instructions import dot
 from dwconv.cpu.kernels.vector.memory import PartialAccess, load, load_record, prefetch, store_first
@@ -41,7 +45,7 @@ class Tile:
 
     def __init__(self, call: Call, x: Value, y: Value, index: Value) -> None:
         form, address = call.form, call.tables + call.job.tile_table + index * call.job.tile_bytes
-        self._form, self._x = form, x
+        self._form, self._fetcher, self._x = form, call.fetcher, x
         self.first_round, self.end_round = load(address), load(address + 8)
         self.outputs = _read_rows(address + 16, y, form.cross.bands, masked=True)
         self._row_table = address + 16 + 16 * form.cross.bands
@@ -49,7 +53,20 @@ class Tile:
 
     def rows_of_round(self, index: Value | int) -> list[Row]:
         count, masked = self._form.cross.rows, self._form.masks_rows
-        return _read_rows(self._row_table + index * (count * (8 << masked)), self._x, count, masked)
+        rows = _read_rows(self._row_table + index * (count * (8 << masked)), self._x, count, masked)
+        return [self._fetcher.ready(row) for row in rows]
+
+    def is_whole(self, load_mask: int) -> Value:
+        """Whether every load has this mask, and every store all its lanes."""
+        groups = ((self.rows, load_mask), (self.outputs, 2**self._form.lanes.used - 1))
+        masks = [(row.mask, full) for rows, full in groups for row in rows if row.mask is not None]
+        return reduce(or_, (mask ^ full for mask, full in masks)).equals(0)
+
+    def unmasked(self) -> "Tile":
+        whole = copy(self)
+        whole.rows = [row._replace(selection=None) for row in self.rows]
+        whole.outputs = [row._replace(mask=None) for row in self.outputs]
+        return whole
 
 
 def _read_rows(table: Value, base: Value, count: int, masked: bool) -> list[Row]:
@@ -165,7 +182,7 @@ class Stepper:
         # Four 8-bit blocks share each line.
         if form.crowded or form.sweeps_rows or (form.quantized and form.lanes.pixels == 1):
             return
-        for row in range(0, cross.rows, cross.covers):
+        for row in range(0, cross.rows, cross.covers if TARGET.masks else cross.spacing):
             if cross.owner(row):
                 prefetch(self._tile.rows[row].address + column.offset + 2 * CACHE_LINE)
 
@@ -209,6 +226,8 @@ class Stepper:
         # A band that the last tile lacks has the address of band 0, which is stored after it.
         for row, value in reversed(list(zip(self._tile.outputs, results, strict=True))):
             address = row.address + column
+            if not self._form.quantized:  # packing bytes has put theirs in order
+                value = value.shuffle(np.argsort(self._form.lane_order).tolist())
             if call.partial is None or row.mask is None:
                 store_first(address, value, used)
             else:

@@ -47,7 +47,8 @@ class WeightOrder(NamedTuple):
         """(block, lane): the output channel."""
         lanes = self.form.lanes
         first = lanes.blocks(self.channels, self.multiplier, self.skew)
-        return first[:, None] + np.array(self.form.lane_order[: self.form.constant_lanes]) % lanes.per_pixel
+        order: NDArray[np.int64] = np.array(self.form.lane_order[: self.form.constant_lanes])
+        return first[:, None] + order % lanes.per_pixel
 
 
 def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form, skew: int) -> WeightOrder:

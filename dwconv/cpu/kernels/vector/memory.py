@@ -1,8 +1,9 @@
 """Loads and stores at byte addresses, whole or in part. None needs alignment."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from llvmlite import ir
 
 from dwconv.cpu.kernels.target import TARGET
@@ -16,9 +17,13 @@ from dwconv.cpu.kernels.vector.values import (
     DType,
     Value,
     at_least,
+    concatenate,
     constant,
+    elementwise,
+    halves,
     intrinsic,
     llvm_type,
+    opaque,
     type_suffix,
     where,
 )  # fmt: skip
@@ -71,34 +76,53 @@ def store_first(address: Value, value: Value, count: int) -> None:
         _masked_store(address, value, wanted)
 
 
+class Selection(NamedTuple):
+    bits: Value
+    mask: Value
+    """The same lanes, as the target's instructions want them named."""
+
+
 class PartialAccess:
     """Loads and stores of the lanes that a bit mask names, bit 0 for lane 0. Others may lie outside an array.
 
     Where no instruction does that, a load that lies between the addresses `start` and `end` is done
-    whole, as is a store of all its lanes. The rest go one element at a time.
+    whole, as is a store of all its lanes. The rest go in small pieces.
     """
 
     def __init__(self, code: Code, start: Value, end: Value) -> None:
         self._code, self._start, self._end = code, start, end
         if not TARGET.masks:
             self._spare = code.stack(1024)
-            self._copy = _copy_lanes(code)
+            self._copy, self._copy_bytes = _copy_lanes(code), _copy_bytes(code)
 
-    def load(self, address: Value, bits: Value, fill: Value, readable: Value) -> Value:
-        """Lanes that are left out keep `fill`. A whole vector can also be loaded at `readable`."""
+    def selection(self, bits: Value, like: Value) -> Selection:
+        """Of the lanes of a vector like this one. Make it outside of loops."""
+        if TARGET.masks:
+            return Selection(bits, bits)
+        lanes, signed = len(like), np.dtype(f"i{like.dtype.itemsize}")
+        if _has_masked_access(like.dtype):  # which reads the top bit of each lane
+            shifts = constant(bits.builder, 8 * signed.itemsize - 1 - np.arange(lanes), signed, lanes)
+            return Selection(bits, bits.astype(signed) << shifts)
+        return Selection(bits, opaque(0 - _mask(bits, lanes).astype(signed)))
+
+    def load(self, address: Value, selection: Selection, fill: Value, readable: Value) -> Value:
+        """Lanes that are left out keep `fill`: 0 for floats. A whole vector can be loaded at `readable`."""
         lanes, dtype, code = len(fill), fill.dtype, self._code
-        if _has_masked_access(dtype):
+        bits, mask = selection
+        if TARGET.masks:
             return _masked_load(address, _mask(bits, lanes), fill)
+        if _has_masked_access(dtype):
+            return _avx_masked_load(address, mask, dtype)
         source = code.variable(address)
         starts = at_least(self._end - self._start - (lanes * dtype.itemsize - 1), 0)
         outside = (address - self._start).view(U64) >= starts.view(U64)
         with code.when(outside, likely=False), code.when(~address.equals(readable)):
             code.call(self._copy, self._spare, address, bits, dtype.itemsize)
             source.value = self._spare
-        return where(_mask(bits, lanes), load(source.value, dtype, lanes), fill)
+        return (load(source.value, mask.dtype, lanes) & mask | fill.view(mask.dtype) & ~mask).view(dtype)
 
     def store(self, address: Value, value: Value, bits: Value, most: int) -> None:
-        """`bits` names no more than the first `most` lanes."""
+        """`bits` names the first few lanes, and no more than `most`."""
         code = self._code
         if TARGET.masks:
             _masked_store(address, value, _mask(bits, len(value)))
@@ -109,7 +133,8 @@ class PartialAccess:
             if _has_masked_access(value.dtype):  # slow on some processors, so kept for the few that need it
                 _masked_store(address, value, _mask(bits, len(value)))
             else:
-                code.call(self._copy, address, self._spare, bits, value.dtype.itemsize)
+                size = elementwise("ctpop", bits) * value.dtype.itemsize
+                code.call(self._copy_bytes, address, self._spare, size)
 
 
 def _has_masked_access(dtype: DType) -> bool:
@@ -128,6 +153,18 @@ def _copy_lanes(caller: Code) -> Code:
     return code
 
 
+def _copy_bytes(caller: Code) -> Code:
+    """Fewer than 16 of them."""
+    code = Code(caller.function.module, caller.function.name + "_copy_bytes", 3)
+    target, source, size = code.arguments
+    for piece in (8, 4, 2, 1):
+        with code.when((size & piece) > 0):
+            done = size & -2 * piece
+            store(target + done, load(source + done, np.dtype(f"u{piece}")))
+    code.finish(0)
+    return code
+
+
 def _mask(bits: Value, lanes: int) -> Value:
     builder = bits.builder
     if TARGET.masks:
@@ -142,6 +179,16 @@ def _masked_load(address: Value, mask: Value, fill: Value) -> Value:
     alignment = constant(address.builder, 1, I32)
     source = pointer(address, fill.llvm.type)
     return intrinsic("masked.load.{}.p0", fill.dtype, fill.lanes, source, alignment, mask, fill)
+
+
+def _avx_masked_load(address: Value, mask: Value, dtype: DType) -> Value:
+    """By name, since LLVM's own would rebuild its mask from bits at every use."""
+    size = len(mask) * dtype.itemsize
+    if size > 32:
+        parts = zip((address, address + size // 2), halves(mask), strict=True)
+        return concatenate([_avx_masked_load(*part, dtype) for part in parts])
+    name = f"x86.avx.maskload.{'ps' if dtype.itemsize == 4 else 'pd'}{'.256' * (size == 32)}"
+    return intrinsic(name, dtype, len(mask), pointer(address, ir.IntType(8)), mask)
 
 
 def _masked_store(address: Value, value: Value, mask: Value) -> None:

@@ -232,8 +232,11 @@ def opaque(value: Value, after: Value | None = None) -> Value:
     """
     if not TARGET.x86:
         return value
-    if is_double(value):
+    bits = 8 * (value.lanes or 0) * value.dtype.itemsize
+    if bits > TARGET.vector_bits:
         return concatenate([opaque(half, after) for half in halves(value)])
+    if 0 < bits < 128:  # no register is that short
+        return opaque(value.resize(16 // value.dtype.itemsize), after).resize(len(value))
     others = [] if after is None else [after]
     return assembly("", ("=v,0" if value.lanes else "=r,0") + ",r" * len(others), value, *others)
 
