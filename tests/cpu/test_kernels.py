@@ -35,6 +35,17 @@ def test_odd_layers_fill_their_vectors(shape, options):
     assert int(plan.kernel.rpartition("x")[2]) >= 3 / 4 * TARGET.vector_bits / 32
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_a_window_that_leaves_registers_for_one_band(layout, dtype):
+    length = TARGET.registers - 4
+    kernel = (4, length) if layout == "NHWC" else (length, 4)
+    arguments = operands((1, 33, 35, 19), kernel, dtype, layout=layout, padding="same", padding_mode="edge")
+    plan = prepared(**arguments)
+    assert f"_loop_{dtype}_1x" in plan.kernel
+    assert_correct(plan(arguments["x"]), **arguments)
+
+
 @pytest.mark.skipif(TARGET.description != "AVX2", reason="only AVX2 has vectors of two registers")
 @pytest.mark.parametrize(
     ("dtype", "options"),

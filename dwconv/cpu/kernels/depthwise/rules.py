@@ -85,6 +85,11 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
     cover = _cover(spec, lanes, across, cross_depth, cross_depth, slide)
     in_rounds = Cross(cross_depth, bands, cross_depth, cross_depth, True, *cover)
     if not _can_loop(slide):
+        # One band needs half the registers, and loads a weight for every product.
+        single = _whole_cross(spec, lanes, across, cross_depth, 1, slide)
+        fits = slide.inputs == 1 and slide.ages <= TARGET.registers - 3 and across.kernel > 1
+        if fits and _products(single) * slide.taps <= _MOST_IN_A_STEP // depth:
+            return slide, single
         outputs = min(_SUM_REGISTERS // 2, slide.taps // slide.inputs + 1)
         return Slide("long", outputs, 1, slide.depth, outputs), in_rounds
     step = _products(whole) * slide.taps
