@@ -143,6 +143,8 @@ def on_host(array: Array) -> NDArray[Any]:
 def as_array(name: str, value: Any) -> Array:
     """A device array as it is; anything else as a NumPy array of numbers, copied only if it must be."""
     if is_device_array(value):
+        if not value.dtype.isnative:
+            raise ArgumentTypeError(f"{name} must have the host's byte order on a device, got {value.dtype}")
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentTypeError(f"{name} must not be a masked array, whose mask would be lost: use .filled()")

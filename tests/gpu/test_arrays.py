@@ -204,6 +204,12 @@ def test_the_cpu_refuses_a_device_array(queue):
         dwconv.cpu.depthwise_conv2d(**arguments | {"x": upload(queue, x)})
 
 
+def test_a_device_array_of_the_other_byte_order_is_refused(queue):
+    layer, x, _ = plain()
+    with pytest.raises(TypeError, match="x must have the host's byte order"):
+        layer(cl.array.to_device(queue, x.astype(x.dtype.newbyteorder())))
+
+
 def test_to_device_refuses_what_is_no_queue():
     with pytest.raises(TypeError, match=r"queue must be a pyopencl\.CommandQueue"):
         to_device(np.zeros(3), "gpu")

@@ -87,6 +87,18 @@ def test_a_child_forked_before_opencl_is_loaded_can_use_it():
     assert run(script) == "(2, 6, 7, 8)"
 
 
+def test_a_thread_may_outlive_the_main_one():
+    script = """
+        def work():
+            threading.main_thread().join()
+            print(check("gpu", **operands((4, 128, 128, 16), padding="same")).shape)
+
+        check("gpu", **operands((4, 128, 128, 16), padding="same"))
+        threading.Thread(target=work).start()
+    """
+    assert run(script) == "(4, 128, 128, 16)"
+
+
 def test_it_works_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
     script = """

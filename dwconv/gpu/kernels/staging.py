@@ -8,7 +8,7 @@ slower than the bus.
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -98,10 +98,14 @@ def pipeline(device: Device, pieces: Sequence[Piece]) -> None:
 
     def start_copy(target: NDArray[Any], source: NDArray[Any]) -> list[Future[None]]:
         parts = min(THREADS // ahead, target.nbytes // _BYTES_PER_THREAD)
-        if parts < (2 if len(pieces) == 1 else 1):
-            target[...] = source
-            return []
-        return [_threads().submit(np.copyto, *part) for part in _split(target, source, parts)]
+        copies = []
+        if parts >= (2 if len(pieces) == 1 else 1):
+            with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+                for part in _split(target, source, parts):
+                    copies.append(_threads().submit(np.copyto, *part))
+                return copies
+        target[...] = source
+        return copies
 
     def fill(index: int, lane: Lane) -> None:
         source = pieces[index].source

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
 from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.errors import OutOfMemoryError
 from dwconv.reference.kernels.activations import activate
 from dwconv.reference.kernels.requantization import requantize, saturate
 
@@ -23,9 +24,13 @@ class Depthwise:
         spec = self._spec
         absent = "".join(axis for axis in "NH" if axis not in spec.axes)
         order = [(absent + spec.axes).index(axis) for axis in "NHWC"]
-        with np.errstate(all="ignore"):
-            result = self._convolve(x[(None,) * len(absent)].transpose(order))
-            result = result.transpose(np.argsort(order))[(0,) * len(absent)].astype(spec.output.dtype, "C")
+        try:
+            with np.errstate(all="ignore"):
+                result = self._convolve(x[(None,) * len(absent)].transpose(order))
+                result = result.transpose(np.argsort(order)).astype(spec.output.dtype, "C")
+        except MemoryError as error:
+            raise OutOfMemoryError(f"the reference's arrays do not fit in memory: {error}") from error
+        result = result[(0,) * len(absent)]
         if out is None:
             return np.asarray(result)
         out[...] = result
