@@ -1,6 +1,6 @@
 import pytest
 
-from tests.gpu.devices import device_of, new_queue
+from tests.gpu.devices import device_of, new_queue, release
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +14,9 @@ def tuning_path(tmp_path, monkeypatch):
 @pytest.fixture
 def queue():
     """A caller's own, in a context that has built nothing."""
-    return new_queue()
+    queue = new_queue()
+    yield queue
+    release(queue.context)
 
 
 @pytest.fixture

@@ -10,10 +10,9 @@ import pyopencl.array
 
 import dwconv
 from dwconv.core.tensor import split
-from dwconv.gpu.kernels import defaults, shapes, tuning_file
+from dwconv.gpu.kernels import defaults, shapes, stream, tuning_file
 from dwconv.gpu.kernels.discovery import default_device
 from dwconv.gpu.kernels.problem import Problem
-from dwconv.gpu.kernels.stream import stream_for
 from dwconv.ops.binding import constants_for, describe
 from tests.data import mapped, operands
 from tests.oracle import assert_correct
@@ -23,8 +22,16 @@ def new_queue():
     return cl.CommandQueue(cl.Context([default_device()]))
 
 
+def release(context):
+    """Drop what dwconv keeps for a context. NVIDIA's driver runs out if parallel tests keep theirs."""
+    for cache in (stream._streams, stream._devices):
+        for key, kept in list(cache.items()):
+            if getattr(kept, "device", kept).context == context:
+                del cache[key]
+
+
 def device_of(queue):
-    return stream_for(queue).device
+    return stream.stream_for(queue).device
 
 
 def upload(queue, tensor):

@@ -67,7 +67,7 @@ INLINE void prefetch_bytes(const global uchar *at, uint bytes) {
 #if PTX >= 90
     __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"((long)at), "r"(bytes));
 #else
-    prefetch(at, bytes);
+    prefetch(at, (size_t)bytes); // NVIDIA overloads it for int too, so a uint is ambiguous
 #endif
 }
 

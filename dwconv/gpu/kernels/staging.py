@@ -5,7 +5,6 @@ pinned memory and earlier ones out of it. Those copies are the slowest stage: on
 slower than the bus.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -15,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dwconv.core.threads import allowed_cpus
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.opencl import cl
 
 LEAST_PIECE_BYTES = 2 << 20
 MOST_PIECE_BYTES = 8 << 20
 PIECES = 16
-THREADS = min(os.cpu_count() or 1, 16)
+THREADS = min(len(allowed_cpus()), 16)
 _BYTES_PER_THREAD = 1 << 20
 """Waking a thread for less costs more than it gains."""
 _BYTES_AHEAD = 128 << 20

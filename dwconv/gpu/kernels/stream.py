@@ -18,6 +18,8 @@ class Stream:
     def __init__(self, queue: Any, device: Device) -> None:
         self.queue = queue
         self.device = device
+        self.reading = threading.Lock()
+        """Held for a blocking read. NVIDIA's driver has crashed with several waiting on one queue."""
         # A pool hands a block on while work on it is still queued, which is safe only in order.
         in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(queue)) if in_order else None

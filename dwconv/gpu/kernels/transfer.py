@@ -60,7 +60,8 @@ def _download(name: str, array: Array) -> NDArray[Any]:
     size = staging.piece_bytes(array.nbytes, stream.device)
     with stream.device.failing_to(f"return {array.nbytes} bytes"):
         if array.nbytes <= size or not array.flags.c_contiguous or hasattr(array.base_data, "svm_ptr"):
-            return np.asarray(on_host(array), order="C")
+            with stream.reading:
+                return np.asarray(on_host(array), order="C")
         result = np.empty(array.shape, array.dtype)
         target = result.reshape(-1).view(np.uint8)
 
