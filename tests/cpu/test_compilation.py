@@ -38,6 +38,8 @@ def test_a_truncated_cache_is_compiled_again(cache, files):
     for path in cache.rglob(files):
         path.write_bytes(path.read_bytes()[:60])
     assert run(COUNT_COMPILES, NUMBA_CACHE_DIR=cache) != "0"
+    run(COUNT_COMPILES, NUMBA_CACHE_DIR=cache)
+    assert run(COUNT_COMPILES, NUMBA_CACHE_DIR=cache) == "0"
 
 
 def test_no_cache_folder_is_needed():

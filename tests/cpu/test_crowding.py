@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dwconv
+from dwconv.cpu.kernels.depthwise import crowding
 from tests.cpu.kernels import prepared
 from tests.data import operands
 from tests.oracle import assert_correct
@@ -48,6 +49,22 @@ def test_every_alignment_and_direction(channels, dtype, stride, threads, request
         x, out = placed(arguments["x"], x_offset), placed(np.zeros_like(expected), x_offset + distance)
         np.testing.assert_array_equal(plan(x, out=out), expected)
         assert np.count_nonzero(~np.isnan(out.base)) == out.size
+
+
+def test_where_split_stores_are_slow_the_blocks_follow_the_result(monkeypatch):
+    monkeypatch.setattr(crowding, "TARGET", crowding.TARGET._replace(slow_split_stores=True))
+    arguments = operands((1, 3, 11, 176), padding="same")
+    plan, x = prepared(**arguments), placed(arguments["x"], 16)
+    assert_correct(plan(x), **arguments)
+    for offset in (0, 16, 32, 48):
+        out = placed(np.zeros_like(x), offset)
+        plan(x, out=out)
+        out[...] = 0
+        assert plan._try_run(x, out)
+        assert_correct(out, **arguments)
+        assert np.count_nonzero(~np.isnan(out.base)) == out.size
+    skews = {launch.skew for *_, launch in plan._runner._shortcut._entries}
+    assert skews == set(range(0, crowding.TARGET.vector_bits // 8, 16))
 
 
 def test_each_alignment_takes_the_launcher_once_it_was_seen():

@@ -5,11 +5,13 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numba import cfunc, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from dwconv.cpu.kernels.target import TARGET
@@ -64,6 +66,8 @@ def _compile(emit: Emitter, key: Hashable) -> Native:
         function = cfunc(_SIGNATURE, cache=True)(entry)
     except Exception:  # no writable cache folder, a full disk or a truncated entry
         function = cfunc(_SIGNATURE)(entry)
+        with suppress(Exception):  # lets the next process replace a truncated entry
+            FunctionCache(entry).flush()  # type: ignore[no-untyped-call]
     return Native(function.address or 0, function)
 
 

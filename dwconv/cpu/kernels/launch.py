@@ -40,6 +40,18 @@ class Layout(NamedTuple):
         ) + self.dtype.itemsize
 
 
+class SkewBits(NamedTuple):
+    """Which bits of the arrays' addresses decide the launch that suits them."""
+
+    x: int = 0
+    y: int = 0
+
+    def skew(self, x: NDArray[Any] | None, y: NDArray[Any] | None) -> int:
+        """An array that is None will be aligned."""
+        array, bits = (x, self.x) if self.x else (y, self.y)
+        return array.ctypes.data & bits if bits and array is not None else 0
+
+
 class _Operand(NamedTuple):
     scalar_type: Any
     start: Any
@@ -56,7 +68,8 @@ class _Head(NamedTuple):
     array_type: Any
     ndim: Any
     useful_threads: Any
-    skew_bits: Any
+    x_skew_bits: Any
+    y_skew_bits: Any
     skew: Any
     first_job: Any
     end_job: Any
@@ -69,7 +82,7 @@ class _Head(NamedTuple):
 class Launch:
     """A kernel and its jobs, for arrays of one layout.
 
-    It is fastest where the `skew_bits` of x's address equal `skew`, and right wherever x lies.
+    It is fastest where the `skew_bits` of their addresses equal `skew`, and right wherever they lie.
     """
 
     def __init__(
@@ -79,7 +92,7 @@ class Launch:
         x: Layout,
         y: Layout,
         useful_threads: int,
-        skew_bits: int,
+        skew_bits: SkewBits,
         skew: int,
     ) -> None:
         self._useful_threads, self.skew_bits, self.skew = useful_threads, skew_bits, skew
@@ -87,7 +100,7 @@ class Launch:
         job_list = np.array([job.ctypes.data for job in jobs], I64)
         first_job = job_list.ctypes.data
         head = _Head(
-            kernel.address, POOL.address, id(np.ndarray), len(x.shape), useful_threads, skew_bits, skew,
+            kernel.address, POOL.address, id(np.ndarray), len(x.shape), useful_threads, *skew_bits, skew,
             first_job, first_job + job_list.nbytes,
             *map(c_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")),
         )  # fmt: skip
@@ -169,7 +182,8 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
         with code.when(head.useful_threads > 1):
             require(threads > 0)
             require(threads.equals(1) | pool.is_awake(threads - 1))
-        skew, index = load(x + _DATA) & head.skew_bits, code.variable(0)
+        skew = load(x + _DATA) & head.x_skew_bits | load(y + _DATA) & head.y_skew_bits
+        index = code.variable(0)
         with code.repeat(lambda: ~_head_of(entry.value).skew.equals(skew)):
             index.value += 1
             require(index.value < load(entries + _LIST_SIZE))

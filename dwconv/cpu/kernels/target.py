@@ -20,6 +20,8 @@ class Target(NamedTuple):
     byte_permutes: bool
     converts_float16: bool
     slow_subnormals: bool
+    slow_split_stores: bool
+    """A store that straddles two cache lines costs much more than such a load."""
 
     @property
     def description(self) -> str:
@@ -36,6 +38,7 @@ def _detect() -> Target:
     x86, arm = triple.startswith("x86_64"), triple.startswith(("aarch64", "arm64"))
     avx512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features
     vnni = "avx512vnni" in features if avx512 else {"avx2", "avxvnni"} <= features
+    intel_like = x86 and not name.startswith("znver")
     return Target(
         cpu_name=name,
         x86=x86,
@@ -46,7 +49,8 @@ def _detect() -> Target:
         directed_rounding=avx512 or {"avx2", "fma"} <= features,
         byte_permutes=avx512 and "avx512vbmi" in features,
         converts_float16=arm or avx512 or "f16c" in features,
-        slow_subnormals=x86 and not name.startswith("znver"),
+        slow_subnormals=intel_like,
+        slow_split_stores=intel_like,
     )
 
 

@@ -9,11 +9,14 @@ import math
 
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.cpu.kernels.depthwise.form import Form
+from dwconv.cpu.kernels.launch import Layout, SkewBits
+from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.values import Value
 
 _PERIOD = 4096
 _WAYS = 8
 _SHORTEST_TILE = 4
+_FEW_TAPS = 9
 _NUMPY_ALIGNMENT = 16
 _NEAR = 256
 """Bytes. A load this close after a store, in the bits that the processor compares, waits for it."""
@@ -31,16 +34,20 @@ def with_room(form: Form, tap_pitch: int) -> Form:
     return form._replace(slide=slide._replace(outputs=outputs), crowded=True)
 
 
-def skew_bits(spec: DepthwiseSpec, form: Form, x_strides: tuple[int, ...]) -> int:
-    """The bits of x's address to align the blocks by, or 0 if the extra block that takes is not repaid."""
-    lanes, itemsize = form.lanes, spec.input.dtype.itemsize
-    size = lanes.channels * itemsize
-    *outer_strides, _ = spec.in_nhwc_order(x_strides, 0)
+def skew_bits(spec: DepthwiseSpec, form: Form, x: Layout, y: Layout) -> SkewBits:
+    """The bits of x's or y's address to align the blocks by. 0 if the extra block is not repaid."""
+    lanes, size = form.lanes, form.lanes.channels * x.dtype.itemsize
+    by_stores = TARGET.slow_split_stores and not (form.crowded or form.quantized)
+    *outer_strides, _ = spec.in_nhwc_order((y if by_stores else x).strides, 0)
     possible = (lanes.channels, lanes.channel_pitch, spec.multiplier) == (form.width, 1, 1) and not any(
         stride % size for stride in outer_strides
     )
-    repaid = spec.channels >= (8 if form.crowded or form.doubled else 16) * lanes.channels
-    return (size - 1) & -_NUMPY_ALIGNMENT if possible and repaid else 0
+    few_products = spec.rows.kernel * spec.columns.kernel <= _FEW_TAPS
+    least_blocks = 8 if form.crowded or form.doubled or (by_stores and few_products) else 16
+    bits = (
+        (size - 1) & -_NUMPY_ALIGNMENT if possible and spec.channels >= least_blocks * lanes.channels else 0
+    )
+    return SkewBits(y=bits) if by_stores else SkewBits(x=bits)
 
 
 def walks_backward(x: Value, y: Value) -> Value:

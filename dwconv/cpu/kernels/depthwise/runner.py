@@ -23,7 +23,7 @@ Strides = tuple[int, ...]
 
 
 class Program(NamedTuple):
-    """All that a spec, the strides of its arrays and the input's alignment decide."""
+    """All that a spec and the strides and alignment of its arrays decide."""
 
     name: str
     launch: Launch
@@ -54,7 +54,7 @@ def _program(
     x, y = Layout(info.shape, x_strides, info.dtype), Layout(result.shape, y_strides, result.dtype)
     jobs = schedule(spec, arrangement, form, x, y, skew // info.dtype.itemsize)
     order = weight_order(spec, arrangement, form, skew // info.dtype.itemsize)
-    kernel, bits = native(write_kernel, form), skew_bits(spec, form, x_strides)
+    kernel, bits = native(write_kernel, form), skew_bits(spec, form, x, y)
     return Program(
         name=form.name,
         launch=Launch(kernel, jobs, x, y, useful_threads(spec, form), bits, skew),
@@ -77,7 +77,7 @@ class Depthwise:
         y = aligned_empty(usual.shape, usual.dtype, usual.strides) if out is None else out
         if self.try_run(x, y) or y.size == 0:
             return y
-        program, packed = self._bind(x, None if out is None else out.strides)
+        program, packed = self._bind(x, out)
         if (program.x, program.y) == (self._usual.x, usual):
             self._shortcut.add(program.launch, packed)
         target = y
@@ -91,10 +91,11 @@ class Depthwise:
         out[...] = target
         return out
 
-    def _bind(self, x: NDArray[Any] | None, y_strides: Strides | None) -> tuple[Program, NDArray[np.uint8]]:
+    def _bind(self, x: NDArray[Any] | None, out: NDArray[Any] | None) -> tuple[Program, NDArray[np.uint8]]:
         constants = self._constants
-        key = (self._spec, constants.weights.dtype, None if x is None else x.strides, y_strides)
+        x_strides, y_strides = (None if array is None else array.strides for array in (x, out))
+        key = (self._spec, constants.weights.dtype, x_strides, y_strides)
         program = _program(*key, 0)
-        if x is not None and program.launch.skew_bits and (skew := x.ctypes.data & program.launch.skew_bits):
+        if skew := program.launch.skew_bits.skew(x, out):
             program = _program(*key, skew)
         return program, constants.packed(program.packer, lambda: program.packer.pack(constants))
