@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         return int(args.run(args))
-    except dwconv.DwconvError as error:
+    except (dwconv.DwconvError, MemoryError) as error:
         print("dwconv:", *str(error).split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -1,5 +1,7 @@
 """A plan: one spec on one backend, with its weights packed."""
 
+from typing import NoReturn
+
 import numpy as np
 
 from dwconv.core.backend import Constants, Runner
@@ -39,8 +41,11 @@ class Plan:
         if values.shape != expected.shape or quant != expected.quant:
             got = TensorInfo(values.shape, values.dtype, quant)
             raise ArgumentValueError(f"x must be {expected} for this plan, got {got}")
-        if type(values) is not np.ndarray:
-            resolve(self.backend, on_device=True)
+        if type(values) is not np.ndarray and self.backend != "gpu":
+            raise ArgumentValueError(
+                f"x must be on the host for this {self.backend} plan, got a device array: "
+                "move it with dwconv.gpu.to_host, or prepare the layer with it"
+            )
         return self._run(values, out)
 
     def _run_quickly(self, x: Tensor, out: Tensor) -> Tensor | None:
@@ -66,6 +71,9 @@ class Plan:
         target = _target(out, self.output, values)
         self._runner.run(values, target)
         return out if target is not out else join(out, self.output.quant)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError("a plan holds compiled code and does not pickle: pickle its layer")
 
     def __repr__(self) -> str:
         return f"Plan(backend={self.backend!r}, kernel={self.kernel!r}, input={self.input})"

@@ -77,6 +77,12 @@ def test_a_used_layer_pickles(backend, options):
     assert restored.prepare(x).backend == backend
 
 
+def test_a_plan_refuses_to_be_pickled(backend):
+    layer, x, _ = make_layer(backend)
+    with pytest.raises(TypeError, match="pickle its layer"):
+        pickle.dumps(layer.prepare(x))
+
+
 def test_threads_share_a_layer(backend):
     layer, x, arguments = make_layer(backend, (24, 12, 12, 20))
     inputs = [image[: 4 + index % 5] for index, image in enumerate(x)]
