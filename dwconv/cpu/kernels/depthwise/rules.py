@@ -60,7 +60,7 @@ def _doubled(spec: DepthwiseSpec, form: Form) -> Form:
     lanes, slide = form.lanes._replace(channels=2 * form.width), form.slide
     outputs = _unrolled_outputs(spec, lanes, slide, form.cross) or slide.outputs
     if not form.quantized:
-        outputs = min(outputs, max(slide.ages, 4 // slide.inputs))
+        outputs = min(outputs, max(slide.ages, 2))
     if slide.ages > slide.outputs:  # all its sums are open at once
         outputs = min(outputs, _SUM_REGISTERS // (2 * form.cross.bands))
     return form._replace(lanes=lanes, slide=slide._replace(outputs=outputs))

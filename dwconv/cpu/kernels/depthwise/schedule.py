@@ -15,6 +15,7 @@ from dwconv.cpu.kernels.depthwise.slide_tables import slide_tables
 from dwconv.cpu.kernels.depthwise.stretch import Stretch, Table, interior
 from dwconv.cpu.kernels.depthwise.tile_table import tile_table
 from dwconv.cpu.kernels.launch import Layout
+from dwconv.cpu.kernels.target import TARGET
 
 _CYCLES_PER_THREAD = 4000
 """With less to do, a thread costs more than it saves."""
@@ -126,7 +127,11 @@ def _longest_segment(form: Form, slide: Stretch) -> int:
     if form.lanes.pixels == 1 or abs(slide.x_stride) < 2048:
         return 64
     warm_up = max(form.slide.ages - 1, 2)
-    return warm_up * (4 if form.slide.style == "unrolled" else 6)
+    if form.slide.style != "unrolled":
+        return 6 * warm_up
+    # Such rows share one set of the cache, where short vectors have to come back to each line.
+    one_set = slide.x_stride % 4096 == 0 and TARGET.vector_bits < 512
+    return warm_up * (2 if one_set else 4)
 
 
 def _group_size(
