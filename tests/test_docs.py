@@ -4,7 +4,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/convolution.md", "docs/quantization.md"]
+PAGES = [
+    "README.md",
+    "docs/convolution.md",
+    "docs/quantization.md",
+    pytest.param("docs/gpu.md", marks=pytest.mark.gpu),
+]
 
 
 @pytest.mark.parametrize("page", PAGES)
