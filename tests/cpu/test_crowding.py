@@ -53,7 +53,7 @@ def test_every_alignment_and_direction(channels, dtype, stride, threads, request
 
 def test_where_split_stores_are_slow_the_blocks_follow_the_result(monkeypatch):
     monkeypatch.setattr(crowding, "TARGET", crowding.TARGET._replace(slow_split_stores=True))
-    arguments = operands((1, 3, 11, 176), padding="same")
+    arguments = operands((1, 3, 5, 176), padding="same")
     plan, x = prepared(**arguments), placed(arguments["x"], 16)
     assert_correct(plan(x), **arguments)
     for offset in (0, 16, 32, 48):

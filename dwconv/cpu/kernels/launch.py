@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dwconv.core.tensor import byte_range
 from dwconv.cpu.kernels.jit import Native, c_function, native
 from dwconv.cpu.kernels.pool import POOL, PoolCode, Work
 from dwconv.cpu.kernels.vector.code import Code
@@ -31,13 +32,6 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
-
-    def bounds(self) -> tuple[int, int]:
-        """Where the array's memory starts and ends, from its first element."""
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(min(reach, 0) for reach in reaches), sum(
-            max(reach, 0) for reach in reaches
-        ) + self.dtype.itemsize
 
 
 class SkewBits(NamedTuple):
@@ -105,7 +99,7 @@ class Launch:
             *map(c_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")),
         )  # fmt: skip
         operands = [
-            _Operand(id(layout.dtype.type), *layout.bounds(), table.ctypes.data)
+            _Operand(id(layout.dtype.type), *byte_range(layout), table.ctypes.data)
             for layout, table in zip((x, y), axes, strict=True)
         ]
         self.record = np.concatenate([head, *operands], dtype=I64)

@@ -3,7 +3,7 @@
 Constant padding is never in memory. There are three ways to supply it, by what the form allows:
 
 - Several pixels in a vector: each load has a mask, and lanes outside the input are filled.
-- Rows that stay the same along the slide: an absent row reads row 0, and is blanked afterwards.
+- Rows that stay the same along the slide, with registers to spare: an absent row reads row 0, and is blanked.
 - Otherwise the address of an absent input is swapped for that of one pixel of padding.
 """
 
@@ -16,12 +16,7 @@ import numpy as np
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.stretch import ABSENT
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import (
-    FACTOR_DTYPE,
-    picker,
-    shifted,
-    widen_float16,
-)
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, picker, shifted, widen_float16
 from dwconv.cpu.kernels.vector.memory import PartialAccess, Selection, load_first, store, whole_lanes
 from dwconv.cpu.kernels.vector.values import F16, I32, U16, Value, opaque, where
 

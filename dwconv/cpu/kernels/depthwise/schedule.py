@@ -8,6 +8,7 @@ import numpy as np
 
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
+from dwconv.core.tensor import byte_range
 from dwconv.core.threads import MAX_THREADS
 from dwconv.cpu.kernels.depthwise.form import Form, lattice
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
@@ -68,7 +69,7 @@ def schedule(
     """One job, or a few where an axis is long."""
     xs, ys = spec.in_nhwc_order(x.strides, 0), spec.in_nhwc_order(y.strides, 0)
     itemsize = spec.input.dtype.itemsize
-    x_start, x_end = x.bounds()
+    x_start, x_end = byte_range(x)
     first_channels = form.lanes.blocks(spec.channels, spec.multiplier, skew)
     blocks = np.stack([first_channels // spec.multiplier * xs[3], first_channels * ys[3]], axis=1)
 
