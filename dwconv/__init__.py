@@ -7,8 +7,18 @@ from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import QTensor, TensorInfo
 from dwconv.core.threads import get_num_threads, set_num_threads
 from dwconv.ops.conversion import quantize, requantize
+from dwconv.ops.convolution import (
+    conv2d,
+    fully_connected,
+    winograd_filter_transform,
+    winograd_input_transform,
+    winograd_output_transform,
+)
 from dwconv.ops.depthwise import depthwise_conv1d, depthwise_conv2d
+from dwconv.ops.elementwise import activation, add, concatenate, multiply, subtract
 from dwconv.ops.layers import DepthwiseConv1D, DepthwiseConv2D
+from dwconv.ops.normalization import batch_norm, local_response_norm, normalize_planar_yuv, softmax
+from dwconv.ops.spatial import mean, pool2d, resize
 from dwconv.ops.validation import validate
 
 __version__ = "0.1.0"
@@ -22,14 +32,31 @@ __all__ = [
     "QTensor",
     "Quantization",
     "TensorInfo",
+    "activation",
+    "add",
+    "batch_norm",
+    "concatenate",
+    "conv2d",
     "cpu",
     "depthwise_conv1d",
     "depthwise_conv2d",
+    "fully_connected",
     "get_num_threads",
     "gpu",
+    "local_response_norm",
+    "mean",
+    "multiply",
+    "normalize_planar_yuv",
+    "pool2d",
     "quantize",
     "reference",
     "requantize",
+    "resize",
     "set_num_threads",
+    "softmax",
+    "subtract",
     "validate",
+    "winograd_filter_transform",
+    "winograd_input_transform",
+    "winograd_output_transform",
 ]

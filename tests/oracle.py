@@ -31,11 +31,14 @@ def assert_correct(result, x, weights, bias=None, **options):
         assert_identical(result, convolve("reference", x, weights, bias, **options))
         return
     x = np.asarray(x)
-    expected, tolerance = _expected_floats(x, np.asarray(weights), bias, options)
+    assert_within(result, x.dtype, *_expected_floats(x, np.asarray(weights), bias, options))
+
+
+def assert_within(result, dtype, expected, tolerance):
     assert type(result) is np.ndarray
-    assert (result.shape, result.dtype) == (expected.shape, x.dtype)
+    assert (result.shape, result.dtype) == (expected.shape, dtype)
     with np.errstate(all="ignore"):
-        right = (np.abs(result - expected) <= tolerance) | (result == expected.astype(x.dtype))
+        right = (np.abs(result - expected) <= tolerance) | (result == expected.astype(dtype))
     right |= np.isnan(result) & (np.isnan(expected) | np.isposinf(tolerance))
     if not right.all():
         first = tuple(np.argwhere(~right)[0].tolist())
@@ -57,7 +60,7 @@ def assert_identical(result, expected):
 def _expected_floats(x, weights, bias, options):
     """The result in float64, and how far from it a right one can be."""
     activation = as_activation(options.pop("activation", None))
-    sums_type, result_type = np.finfo(np.promote_types(x.dtype, np.float32)), np.finfo(x.dtype)
+    sums_type = np.finfo(np.promote_types(x.dtype, np.float32))
     operands = [x, weights] if bias is None else [x, weights, np.asarray(bias)]
     operands = [operand.astype(sums_type.dtype).astype(np.float64) for operand in operands]
     sums = convolve("reference", *operands, **options)
@@ -67,7 +70,12 @@ def _expected_floats(x, weights, bias, options):
     terms = weights.size // sums.shape[layout.index("C") - len(layout)] + 1
     # Hardware may flush subnormal weights and products to zero.
     underflow = sums_type.tiny * np.max(np.abs(operands[0]), initial=1, where=np.isfinite(x))
-    error = terms * (sums_type.eps * magnitudes + underflow)
+    return activated(sums, terms * (sums_type.eps * magnitudes + underflow), activation, x.dtype)
+
+
+def activated(sums, error, activation, dtype):
+    """The result for sums with this error, and how far from it a right one of `dtype` can be."""
+    sums_type, result_type = np.finfo(np.promote_types(dtype, np.float32)), np.finfo(dtype)
     with np.errstate(all="ignore"):
         expected = activate(sums, activation)
         moved = [np.abs(activate(sums + side * error, activation) - expected) for side in (-1, 1)]
@@ -75,7 +83,7 @@ def _expected_floats(x, weights, bias, options):
         tolerance += result_type.smallest_subnormal
         if activation.bounds is None:
             tolerance += ACTIVATION_ERROR * sums_type.eps * (np.abs(sums) + np.abs(expected))
-    tolerance[~np.isfinite(tolerance)] = 0
+    tolerance = np.where(np.isfinite(tolerance), tolerance, 0)
     if activation.name == "sqrt":  # A sum this near 0 may come out on either side, and so as NaN or not.
         near_zero = np.abs(sums) < error
         expected[near_zero], tolerance[near_zero] = 0, np.inf

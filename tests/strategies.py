@@ -39,12 +39,12 @@ def convolutions(draw, dtype, layout):
         "layout": layout,
         "seed": draw(st.integers(0, 999)),
         "multiplier": draw(st.sampled_from([1, 1, 1, 2, 3, 4, 8])),
-        **draw(_epilogues(dtype)),
+        **draw(epilogues(dtype)),
     }
     size, kernel, window = draw(windows(rank))
     window["padding_mode"] = draw(st.just("constant") | st.sampled_from(PADDING_MODES))
     shape = (draw(st.integers(1, 3)), *size, draw(st.sampled_from(CHANNELS)))
-    view, batched, biased = draw(st.sampled_from(list(VIEWS))), draw(_mostly), draw(_mostly)
+    view, batched, biased = draw(st.sampled_from(list(VIEWS))), draw(mostly), draw(mostly)
     return Convolution(shape, kernel, dtype, options | window, view, batched, biased)
 
 
@@ -67,16 +67,16 @@ def windows(draw, rank=2, ceil_mode=True):
     return size, kernel, window | {"ceil_mode": ceil_mode and draw(st.booleans())}
 
 
-_mostly = st.sampled_from([True, True, True, False])
+mostly = st.sampled_from([True, True, True, False])
 _clamps = st.sampled_from([None, "relu", "relu6", Activation("lu_bounded_relu", a=1, b=-1)])
 
 
 @st.composite
-def _epilogues(draw, dtype):
+def epilogues(draw, dtype):
     if dtype not in BYTES:
         return {"activation": draw(_clamps | st.sampled_from(ACTIVATIONS))}
     weights = {"weights_dtype": draw(st.sampled_from(BYTES))}
-    if not draw(_mostly):
+    if not draw(mostly):
         return weights | {"out_quant": "int32"}
     before = (0.05, int(np.iinfo(dtype).min) + 120)
     tables = [Activation(each.name, a=each.a, b=each.b, quant=before) for each in ACTIVATIONS]

@@ -1,11 +1,14 @@
 """Checks of single arguments. Each message names the argument, what came and what was expected."""
 
+import math
 from collections.abc import Collection
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def integer(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int:
@@ -14,6 +17,15 @@ def integer(name: str, value: Any, low: int, high: int = 2**31 - 1) -> int:
     if not low <= value <= high:
         raise ArgumentValueError(f"{name} must be from {low} to {high}, got {value}")
     return int(value)
+
+
+def number(name: str, value: Any, low: float = -math.inf) -> float:
+    if not isinstance(value, (int, float, np.integer, np.floating)) or isinstance(value, bool):
+        raise ArgumentTypeError(f"{name} must be a number, got {value!r}")
+    if not max(low, -FLOAT32_MAX) <= (value if type(value) is int else float(value)) <= FLOAT32_MAX:
+        bound = f" and at least {low}" if low > -math.inf else ""
+        raise ArgumentValueError(f"{name} must be finite in float32{bound}, got {value}")
+    return float(value)
 
 
 def flag(name: str, value: Any) -> bool:
@@ -40,6 +52,14 @@ def per_axis(name: str, value: Any, rank: int) -> tuple[int, ...]:
         expected = "an integer or (rows, columns)" if rank == 2 else "one integer"
         raise ArgumentValueError(f"{name} must be {expected}, got {value!r}")
     return tuple([integer(name, item, 1) for item in value])
+
+
+def axis_of(name: str, value: Any, shape: tuple[int, ...]) -> int:
+    """An axis of a tensor of this shape, counted from the first."""
+    axis = integer(name, value, -(2**31))
+    if not -len(shape) <= axis < len(shape):
+        raise ArgumentValueError(f"{name} must name an axis of shape {shape}, got {axis}")
+    return axis % len(shape)
 
 
 def numpy_dtype(name: str, value: Any) -> np.dtype[Any]:

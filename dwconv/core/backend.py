@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.cache import BoundedCache
@@ -15,8 +16,9 @@ class Constants:
     """An operator's weights and bias on the host, and the forms that backends have packed them in.
 
     For a depthwise convolution the weights are (KH, KW, C * M) with any strides: 8-bit, or else in
-    the dtype of the sums. The bias has the dtype of the sums. In a function call both are the
-    caller's own arrays, so they are only read, and only while the runner is built or first runs.
+    the dtype of the sums. The bias has the dtype of the sums. Other specs say what theirs are.
+    In a function call both are the caller's own arrays, so they are only read, and only while the
+    runner is built or first runs.
     A layer shares one Constants among its plans, so a new image size packs nothing.
     """
 
@@ -28,6 +30,9 @@ class Constants:
     def packed(self, key: Hashable, pack: Callable[[], Packed]) -> Packed:
         found: Packed | None = self._packed.get(key)
         return self._packed.add(key, pack()) if found is None else found
+
+
+NO_CONSTANTS = Constants(np.empty(0), np.empty(0))
 
 
 class Runner(Protocol):
@@ -45,7 +50,8 @@ class Runner(Protocol):
         """Compute into `out`, or into a new array, and return it.
 
         Both match the spec's shapes and dtypes, and both are on the host or both on a device.
-        They may have any strides and may overlap. The batch may be empty.
+        They may have any strides and may overlap. The batch may be empty. The runner of a spec
+        with several inputs takes the others after `out`.
         """
 
 

@@ -24,6 +24,12 @@ class Epilogue(NamedTuple):
     """Of an 8-bit result."""
     rounding: str = "tflite"
 
+    @property
+    def target(self) -> Quantization:
+        """What sums are rounded to: the value before a table, or else the result."""
+        assert self.quant is not None
+        return self.activation.quant or self.quant
+
 
 def quantized_epilogue(
     dtype: np.dtype[Any], activation: Activation, out_quant: Quantization | str | None, rounding: str
@@ -66,6 +72,13 @@ class Requantization:
     high: int
     table: NDArray[Any] | None
     """256 results, indexed by the clamped value's byte (`value & 255`). None for a clamp."""
+    wide_multiplier: NDArray[np.float64]
+    """For the float64 rule."""
+
+    def finish(self, steps: NDArray[Any]) -> NDArray[Any]:
+        """The results of a few rescaled values, for lookup tables."""
+        clamped: NDArray[np.int64] = np.clip(steps + self.zero_point, self.low, self.high).astype(np.int64)
+        return clamped if self.table is None else self.table[clamped & 255]
 
 
 @lru_cache(maxsize=256)
@@ -73,11 +86,15 @@ def requantization(
     epilogue: Epilogue, x: Quantization, weights: Quantization, channels: int
 ) -> Requantization:
     """The requantization of an 8-bit result, from the scales of the two factors."""
-    assert epilogue.quant is not None
-    profile, activation = PROFILES[epilogue.rounding], epilogue.activation
-    target = activation.quant or epilogue.quant
     scales = np.broadcast_to(x.exact_scale * weights.exact_scale, channels)
-    multiplier = profile.multiplier(scales, target.scale, MAX_MULTIPLIER)
+    profile = PROFILES[epilogue.rounding]
+    return scaled_by(epilogue, profile.multiplier(scales, epilogue.target.scale, MAX_MULTIPLIER))
+
+
+def scaled_by(epilogue: Epilogue, multiplier: Any, rule: Rule | None = None) -> Requantization:
+    """The requantization with one multiplier or one for each channel, by `rule` or else the profile's."""
+    activation, target = epilogue.activation, epilogue.target
+    multiplier = np.minimum(np.atleast_1d(np.float64(multiplier)), MAX_MULTIPLIER)
     mantissa, exponent = fixed_point(multiplier)
     low, high = INTEGER_RANGES[epilogue.dtype]
     table = None
@@ -89,7 +106,16 @@ def requantization(
             table = _quantize(activation.tabulate(steps * target.exact_scale), epilogue)
         single = multiplier.astype(np.float32)
     left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
-    return Requantization(profile.rule, single, mantissa, left, right, target.zero_point, low, high, table)
+    rule = rule or PROFILES[epilogue.rounding].rule
+    return Requantization(
+        rule, single, mantissa, left, right, target.zero_point, low, high, table, multiplier
+    )
+
+
+def rounding_only(epilogue: Epilogue) -> Requantization:
+    """For values that are computed in floats, in steps of the target."""
+    ties_to_even = PROFILES[epilogue.rounding].ties_to_even
+    return scaled_by(epilogue, 1, "float-even" if ties_to_even else "float-away")
 
 
 def _quantize(real: NDArray[Any], epilogue: Epilogue) -> NDArray[Any]:

@@ -51,7 +51,14 @@ POINT = Window(size=1, kernel=1, stride=1, dilation=1, before=0, after=0, out=1)
 
 
 def place_window(
-    axis: str, size: int, kernel: int, stride: int, dilation: int, padding: Padding, ceil_mode: bool
+    axis: str,
+    size: int,
+    kernel: int,
+    stride: int,
+    dilation: int,
+    padding: Padding,
+    ceil_mode: bool,
+    what: str = "weights",
 ) -> Window:
     span = (kernel - 1) * dilation + 1
     if isinstance(padding, tuple):
@@ -64,7 +71,7 @@ def place_window(
     room = before + size + after - span
     if room < 0:
         raise ArgumentValueError(
-            f"no window fits: weights of {kernel} {axis} with dilation {dilation} span {span}, "
+            f"no window fits: {what} of {kernel} {axis} with dilation {dilation} span {span}, "
             f"but x has {size} {axis}, or {before + size + after} with padding"
         )
     out = room // stride + 1

@@ -6,10 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dwconv.core.arguments import integer
+from dwconv.core.arguments import FLOAT32_MAX, integer
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 INTEGER_RANGES: dict[np.dtype[Any], tuple[int, int]] = {
     np.dtype(name): (int(np.iinfo(name).min), int(np.iinfo(name).max))
     for name in ("uint8", "int8", "int16", "int32")
@@ -60,7 +59,7 @@ class Quantization:
     def of_accumulators(cls, x_scale: Any, weights_scale: Any, axis: int) -> "Quantization":
         """The scale of sums of products. It keeps the exact product, so requantizing later loses no bit."""
         exact = np.float64(x_scale) * np.float64(weights_scale)
-        rounded = np.float32(np.minimum(exact, _FLOAT32_MAX))
+        rounded = np.float32(np.minimum(exact, FLOAT32_MAX))
         return _restore(rounded, 0, axis if np.ndim(exact) else None, exact)
 
     def _hold(self, scale: Any, zero_point: Any, axis: int | None, exact_scale: Any) -> None:
@@ -166,10 +165,10 @@ def _numbers(name: str, value: Any, kinds: str, expected: str) -> NDArray[Any]:
 
 
 def _scales(value: Any) -> Any:
-    if isinstance(value, (float, np.float32)) and 0 <= float(value) <= _FLOAT32_MAX:
+    if isinstance(value, (float, np.float32)) and 0 <= float(value) <= FLOAT32_MAX:
         return np.float32(value)
     array = _numbers("scale", value, "fiu", "a number").astype(np.float64)
-    if not ((array >= 0) & (array <= _FLOAT32_MAX)).all():
+    if not ((array >= 0) & (array <= FLOAT32_MAX)).all():
         raise ArgumentValueError(f"scale must be finite in float32 and not negative, got {value!r}")
     return array.astype(np.float32)[()]
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Rule = Literal["double", "single", "float-even", "float-away"]
+Rule = Literal["double", "single", "float-even", "float-away", "float64-away"]
 
 
 class Profile(NamedTuple):

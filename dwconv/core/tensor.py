@@ -112,6 +112,11 @@ def is_device_array(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
+def placed(*arrays: Array) -> Array:
+    """The input that decides where a result goes: the first on a device, if there is one."""
+    return next((array for array in arrays if type(array) is not np.ndarray), arrays[0])
+
+
 def byte_range(array: Array) -> tuple[int, int]:
     """The bytes that an array with elements touches, counted from its first element."""
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]

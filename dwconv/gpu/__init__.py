@@ -4,12 +4,35 @@ from typing import Any as _Any
 
 from dwconv.core.tensor import Tensor as _Tensor
 from dwconv.gpu import _fork  # noqa: F401  (must watch for forks before OpenCL is first used)
+from dwconv.ops import conversion as _conversion
+from dwconv.ops import convolution as _convolution
 from dwconv.ops import depthwise as _depthwise
+from dwconv.ops import elementwise as _elementwise
+from dwconv.ops import normalization as _normalization
+from dwconv.ops import spatial as _spatial
 from dwconv.ops.backends import kernels as _kernels
 from dwconv.ops.backends import with_backend as _with_backend
 
+activation = _with_backend(_elementwise.activation, "gpu")
+add = _with_backend(_elementwise.add, "gpu")
+batch_norm = _with_backend(_normalization.batch_norm, "gpu")
+concatenate = _with_backend(_elementwise.concatenate, "gpu")
+conv2d = _with_backend(_convolution.conv2d, "gpu")
 depthwise_conv1d = _with_backend(_depthwise.depthwise_conv1d, "gpu")
 depthwise_conv2d = _with_backend(_depthwise.depthwise_conv2d, "gpu")
+fully_connected = _with_backend(_convolution.fully_connected, "gpu")
+local_response_norm = _with_backend(_normalization.local_response_norm, "gpu")
+mean = _with_backend(_spatial.mean, "gpu")
+multiply = _with_backend(_elementwise.multiply, "gpu")
+normalize_planar_yuv = _with_backend(_normalization.normalize_planar_yuv, "gpu")
+pool2d = _with_backend(_spatial.pool2d, "gpu")
+requantize = _with_backend(_conversion.requantize, "gpu")
+resize = _with_backend(_spatial.resize, "gpu")
+softmax = _with_backend(_normalization.softmax, "gpu")
+subtract = _with_backend(_elementwise.subtract, "gpu")
+winograd_filter_transform = _with_backend(_convolution.winograd_filter_transform, "gpu")
+winograd_input_transform = _with_backend(_convolution.winograd_input_transform, "gpu")
+winograd_output_transform = _with_backend(_convolution.winograd_output_transform, "gpu")
 
 
 def devices() -> list[_Any]:
@@ -33,4 +56,28 @@ def to_host(y: _Tensor) -> _Tensor:
     return _kernels("gpu").to_host(y)
 
 
-__all__ = ["depthwise_conv1d", "depthwise_conv2d", "devices", "to_device", "to_host"]
+__all__ = [
+    "activation",
+    "add",
+    "batch_norm",
+    "concatenate",
+    "conv2d",
+    "depthwise_conv1d",
+    "depthwise_conv2d",
+    "devices",
+    "fully_connected",
+    "local_response_norm",
+    "mean",
+    "multiply",
+    "normalize_planar_yuv",
+    "pool2d",
+    "requantize",
+    "resize",
+    "softmax",
+    "subtract",
+    "to_device",
+    "to_host",
+    "winograd_filter_transform",
+    "winograd_input_transform",
+    "winograd_output_transform",
+]

@@ -34,13 +34,16 @@ def _cached_spec(
 
 
 def constants_for(spec: DepthwiseSpec, weights: Parts, bias: Parts | None) -> Constants:
-    dtype = spec.sum_dtype
-    filters = spec.filters.arrange(on_host(weights[0]))
-    if spec.weights_quant is None:
+    return cast_constants(spec.filters.arrange(on_host(weights[0])), bias and bias[0], spec.sum_dtype)
+
+
+def cast_constants(filters: NDArray[Any], bias: Array | None, dtype: np.dtype[Any]) -> Constants:
+    """For sums of `dtype`. The filters have their output channels last."""
+    if dtype.kind == "f":
         filters = filters.astype(dtype, copy=False)
     if bias is None:
-        return Constants(filters, np.zeros(spec.out_channels, dtype))
-    return Constants(filters, _cast_bias(on_host(bias[0]), dtype))
+        return Constants(filters, np.zeros(filters.shape[-1], dtype))
+    return Constants(filters, _cast_bias(on_host(bias), dtype))
 
 
 def _cast_bias(bias: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Quantizing real values, and moving quantized ones to another scale. Both run on the host."""
+"""Quantizing real values on the host, and moving quantized ones to another scale."""
 
 from typing import Any
 
@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from dwconv.core.arguments import choice, flag, integer, numpy_dtype
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.operators.elementwise import requantize_spec
 from dwconv.core.quantization import INTEGER_RANGES, Quantization, QuantizationLike, as_target
-from dwconv.core.rounding import PROFILES, rescale
-from dwconv.core.tensor import QTensor, Tensor, as_array, join
+from dwconv.core.rounding import PROFILES
+from dwconv.core.tensor import QTensor, Tensor, TensorInfo, as_array, join
+from dwconv.ops.call import Call, cached, operand, operator
 
 
 def quantize(
@@ -54,25 +56,27 @@ def quantize(
     return result
 
 
+@operator
 def requantize(
-    q: QTensor, out_quant: QuantizationLike, *, dtype: DTypeLike | None = None, rounding: str = "tflite"
-) -> QTensor:
+    q: QTensor,
+    out_quant: QuantizationLike,
+    *,
+    dtype: DTypeLike | None = None,
+    rounding: str = "tflite",
+    backend: str = "auto",
+    out: Tensor | None = None,
+) -> Call:
     """The values of `q` under another quantization, rounded as the runtime named by `rounding` does.
 
-    `dtype` defaults to that of `q`. Accumulators taken to 8 bits equal the fused operator's result.
+    `dtype` defaults to that of `q`. A convolution's accumulators, taken to 8 bits, equal its fused result.
     """
-    if not isinstance(q, QTensor):
+    quant = q.quant if isinstance(q, (QTensor, TensorInfo)) else None
+    if quant is None:
         raise ArgumentTypeError(f"q must be a QTensor, got {type(q).__name__}")
-    profile = PROFILES[choice("rounding", rounding, PROFILES)]
-    values, source, target = _host_only("q", q.values), q.quant, as_target("out_quant", out_quant)
-    integers = values.dtype if dtype is None else _integer_dtype(dtype)
-    target.check_fits(values.shape, integers, "out_quant's zero point")
-    steps = values.astype(np.int64) - source.along_axis(source.zero_point, values.ndim)
-    multiplier = source.along_axis(profile.multiplier(source.exact_scale, target.scale, 2.0**30), values.ndim)
-    scaled = rescale(np.clip(steps, *INTEGER_RANGES[np.dtype(np.int32)]), multiplier, profile)
-    clamped = np.clip(scaled + target.zero_point, *INTEGER_RANGES[integers])
-    result: QTensor = join(np.asarray(clamped, integers), target)
-    return result
+    values, integers = operand("q", q), q.dtype if dtype is None else _integer_dtype(dtype)
+    options = (as_target("out_quant", out_quant), integers, choice("rounding", rounding, PROFILES))
+    spec = cached(requantize_spec, values.info, quant.exact_scale.tobytes(), *options)
+    return Call(spec, [values], backend, out)
 
 
 def _fit(

@@ -7,8 +7,9 @@ import numpy as np
 from dwconv.core.backend import Constants, Runner
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.operators.spec import Spec
 from dwconv.core.quantization import Quantization
-from dwconv.core.tensor import Array, QTensor, Tensor, TensorInfo, is_device_array, join, split
+from dwconv.core.tensor import Array, QTensor, Tensor, TensorInfo, is_device_array, join, placed, split
 from dwconv.ops.backends import kernels, resolve
 
 
@@ -18,7 +19,7 @@ class Plan:
     __slots__ = ("_runner", "_try_run", "backend", "input", "output")
 
     def __init__(
-        self, spec: DepthwiseSpec, constants: Constants, backend: str, example: Array | None
+        self, spec: DepthwiseSpec | Spec, constants: Constants, backend: str, example: Array | None
     ) -> None:
         self.input: TensorInfo = spec.input
         self.output: TensorInfo = spec.output
@@ -64,12 +65,12 @@ class Plan:
             out if (out._quant is quant or out._quant == quant) and attempt(x._values, out._values) else None
         )
 
-    def _run(self, values: Array, out: Tensor | None) -> Tensor:
-        """Run on values that are known to match `input`."""
+    def _run(self, values: Array, out: Tensor | None, *others: Array) -> Tensor:
+        """Run on values that are known to match the spec's inputs."""
         if out is None:
-            return join(self._runner.run(values, None), self.output.quant)
-        target = _target(out, self.output, values)
-        self._runner.run(values, target)
+            return join(self._runner.run(values, None, *others), self.output.quant)
+        target = _target(out, self.output, placed(values, *others) if others else values)
+        self._runner.run(values, target, *others)
         return out if target is not out else join(out, self.output.quant)
 
     def __reduce__(self) -> NoReturn:

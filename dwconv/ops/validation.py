@@ -8,6 +8,7 @@ from typing import Any
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.tensor import Tensor, TensorInfo, split
 from dwconv.ops.binding import Parts, describe
+from dwconv.ops.call import DESCRIBERS
 from dwconv.ops.options import RANKS, read_options
 from dwconv.ops.plan import check_out
 
@@ -22,20 +23,29 @@ def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, *
         arguments = inspect.signature(operator).bind(*infos, **options).arguments
     except TypeError as error:
         raise ArgumentTypeError(f"{operator.__name__}: {error}") from None
-    x, weights = (_parts(name, arguments.pop(name)) for name in ("x", "weights"))
-    bias, out = arguments.pop("bias", None), arguments.pop("out", None)
-    parsed, _ = read_options(operator, arguments)
-    result = describe(x, weights, None if bias is None else _parts("bias", bias), parsed).output
+    out = arguments.pop("out", None)
+    if operator in DESCRIBERS:
+        result: TensorInfo = DESCRIBERS[operator](**arguments).spec.output
+    else:
+        x, weights = (_parts(name, arguments.pop(name)) for name in ("x", "weights"))
+        bias = arguments.pop("bias", None)
+        parsed, _ = read_options(operator, arguments)
+        result = describe(x, weights, None if bias is None else _parts("bias", bias), parsed).output
     if out is not None:
         check_out(*_parts("out", out), result)
     return result
 
 
 def _find(op: Any) -> Callable[..., Any]:
-    for operator in RANKS:
-        if op == operator.__name__ if isinstance(op, str) else operator is getattr(op, "__wrapped__", op):
+    operators = [*RANKS, *DESCRIBERS]
+    for operator in operators:
+        if (
+            op == operator.__name__
+            if isinstance(op, str)
+            else operator is op or operator is getattr(op, "__wrapped__", None)
+        ):
             return operator
-    names = ", ".join(operator.__name__ for operator in RANKS)
+    names = ", ".join(operator.__name__ for operator in operators)
     raise ArgumentValueError(f"op must be a dwconv operator or its name ({names}), got {reprlib.repr(op)}")
 
 

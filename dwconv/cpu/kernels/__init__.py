@@ -2,6 +2,8 @@
 
 from dwconv.core.backend import Builder
 from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.operators import SPECS
 from dwconv.cpu.kernels.depthwise.runner import Depthwise
+from dwconv.cpu.kernels.families.runner import Lowered
 
-BUILDERS: dict[type, Builder] = {DepthwiseSpec: Depthwise}
+BUILDERS: dict[type, Builder] = {DepthwiseSpec: Depthwise, **dict.fromkeys(SPECS, Lowered)}

@@ -4,7 +4,6 @@ Checking two arrays in Python takes longer than a small layer runs. So the launc
 reads NumPy's array objects as C extensions do, and declines any that it was not made for.
 """
 
-import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,19 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.tensor import byte_range
-from dwconv.cpu.kernels.jit import Native, c_function, native
+from dwconv.cpu.kernels import objects
+from dwconv.cpu.kernels.jit import Native, c_function
+from dwconv.cpu.kernels.objects import builtin
 from dwconv.cpu.kernels.pool import POOL, PoolCode, Work
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record
 from dwconv.cpu.kernels.vector.values import I32, I64, U8, Value, at_most
 
-# Byte offsets in PyObject, PyArrayObject and PyArray_Descr, which are part of NumPy's stable C interface.
-_TYPE = object.__basicsize__ - 8
-_DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(_TYPE + 8, _TYPE + 64, 8)
-_SCALAR_TYPE, _BYTE_ORDER = _TYPE + 8, _TYPE + 18
-_LIST_SIZE, _LIST_ITEMS = _TYPE + 8, _TYPE + 16
-_WRITEABLE = 0x400
-_FASTCALL = 0x80
 _SWAPPED = ord(np.dtype(np.int16).newbyteorder().byteorder)
 
 
@@ -104,13 +98,12 @@ class Launch:
         ]
         self.record = np.concatenate([head, *operands], dtype=I64)
         self._referred_to = (jobs, job_list, axes)
-        _DEFINITION.code = native(_write_launcher).address
 
     def run(self, packed: NDArray[Any], x: NDArray[Any], y: NDArray[Any]) -> None:
         """For arrays that are known to fit and not to overlap."""
         if self._useful_threads > 1:
             POOL.make_ready(self._useful_threads)
-        _builtin(([(self.record, packed)], None))(x, y)
+        builtin(_write_launcher, ([(self.record, packed)], None))(x, y)
 
 
 class Shortcut:
@@ -122,39 +115,18 @@ class Shortcut:
     def __init__(self, launch: Launch, packed: NDArray[Any]) -> None:
         # It only grows, since another thread may be running any entry.
         self._entries = [(launch.record, packed, launch)]
-        self.attempt = _builtin((self._entries, np.ndarray))
+        self.attempt = builtin(_write_launcher, (self._entries, np.ndarray))
 
     def add(self, launch: Launch, packed: NDArray[Any]) -> None:
         if all(entry[2].skew != launch.skew for entry in self._entries):
             self._entries.append((launch.record, packed, launch))
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("code", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-_DEFINITION = _MethodDefinition(b"launch", None, _FASTCALL, None)
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-
-
-def _builtin(bound: tuple[Any, ...]) -> Callable[[Any, Any], bool]:
-    """The launcher as a built-in function, which Python calls ten times as fast as one from ctypes."""
-    function: Callable[[Any, Any], bool] = _new_builtin(ctypes.addressof(_DEFINITION), bound, None)
-    return function
-
-
 def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_unused: Value) -> None:
     """`bound` holds a list of (record, packed weights), and the arrays' type or None to check nothing."""
     entries, required_type = _item(bound, 0), _item(bound, 1)
     x, y = load(arguments), load(arguments + 8)
-    first = load(entries + _LIST_ITEMS)
+    first = load(entries + objects.LIST_ITEMS)
     entry = code.variable(load(first))
     head = _head_of(entry.value)
     pool = PoolCode(code, head.pool)
@@ -165,25 +137,25 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
             code.finish(code.call(head.make_bool, 0))
 
     with code.when(required_type.equals(head.array_type)):
-        operands = load(_item(entry.value, 0) + _DATA) + 8 * len(_Head._fields)
+        operands = load(_item(entry.value, 0) + objects.DATA) + 8 * len(_Head._fields)
         x_start, x_end = _check(code, require, head, x, load_record(operands, _Operand))
         y_start, y_end = _check(
             code, require, head, y, load_record(operands + 8 * len(_Operand._fields), _Operand)
         )
-        require((load(y + _FLAGS, I32) & _WRITEABLE) > 0)
+        require((load(y + objects.FLAGS, I32) & objects.WRITEABLE) > 0)
         require((x_end <= y_start) | (y_end <= x_start))
         # Python starts missing workers, and brings the limit and the sleeping workers' CPUs up to date.
         with code.when(head.useful_threads > 1):
             require(threads > 0)
             require(threads.equals(1) | pool.is_awake(threads - 1))
-        skew = load(x + _DATA) & head.x_skew_bits | load(y + _DATA) & head.y_skew_bits
+        skew = load(x + objects.DATA) & head.x_skew_bits | load(y + objects.DATA) & head.y_skew_bits
         index = code.variable(0)
         with code.repeat(lambda: ~_head_of(entry.value).skew.equals(skew)):
             index.value += 1
-            require(index.value < load(entries + _LIST_SIZE))
+            require(index.value < load(entries + objects.LIST_SIZE))
             entry.value = load(first + 8 * index.value)
     chosen = _head_of(entry.value)
-    packed, x, y = (load(array + _DATA) for array in (_item(entry.value, 1), x, y))
+    packed, x, y = (load(array + objects.DATA) for array in (_item(entry.value, 1), x, y))
     python_thread = code.call(head.release_gil)
     with code.loop(chosen.first_job, chosen.end_job, 8) as listed:
         job = load(listed)
@@ -198,21 +170,21 @@ def _item(items: Value, index: int) -> Value:
 
 
 def _head_of(entry: Value) -> _Head:
-    return load_record(load(_item(entry, 0) + _DATA), _Head)
+    return load_record(load(_item(entry, 0) + objects.DATA), _Head)
 
 
 def _check(
     code: Code, require: Callable[[Value], None], head: _Head, array: Value, expected: _Operand
 ) -> tuple[Value, Value]:
     """Decline unless the object is the expected array. Gives the bounds of its memory."""
-    require(load(array + _TYPE).equals(head.array_type))
-    dtype = load(array + _DTYPE)
-    require(load(dtype + _SCALAR_TYPE).equals(expected.scalar_type))
-    require(~load(dtype + _BYTE_ORDER, U8).equals(_SWAPPED))
-    require(load(array + _NDIM, I32).astype(I64).equals(head.ndim))
+    require(load(array + objects.TYPE).equals(head.array_type))
+    dtype = load(array + objects.DTYPE)
+    require(load(dtype + objects.SCALAR_TYPE).equals(expected.scalar_type))
+    require(~load(dtype + objects.BYTE_ORDER, U8).equals(_SWAPPED))
+    require(load(array + objects.NDIM, I32).astype(I64).equals(head.ndim))
     with code.loop(0, 8 * head.ndim, 8) as axis:
-        size, stride = (load(load(array + field) + axis) for field in (_SHAPE, _STRIDES))
+        size, stride = (load(load(array + field) + axis) for field in (objects.SHAPE, objects.STRIDES))
         require(size.equals(load(expected.axes + axis)))
         require(size.equals(1) | stride.equals(load(expected.axes + 8 * head.ndim + axis)))
-    data = load(array + _DATA)
+    data = load(array + objects.DATA)
     return data + expected.start, data + expected.end

@@ -21,6 +21,8 @@ from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
 from dwconv.cpu.kernels.vector.values import I64, Value, where
 
+_CYCLES_PER_THREAD = 4000
+"""With less to do, a thread costs more than it saves."""
 _CHUNKS_PER_SHARE = 4
 _YIELDS_BEFORE_SLEEP = 1000
 _PAUSES_BEFORE_YIELD = 200
@@ -30,6 +32,11 @@ _SYSTEM, _BUSY, _UNFINISHED, _GENERATION, _SEATS = (line * CACHE_LINE for line i
 _TASK = _GENERATION + 8
 # Within a thread's seat. The caller has seat 0.
 _UNCLAIMED, _AWAKE, _LOCK, _SEAT_BYTES = 0, CACHE_LINE, CACHE_LINE + 8, 2 * CACHE_LINE
+
+
+def useful_threads(cycles: float) -> int:
+    """How many threads a job of about this many cycles has work for."""
+    return max(1, min(int(cycles / _CYCLES_PER_THREAD), threads.MAX_THREADS))
 
 
 class _System(NamedTuple):

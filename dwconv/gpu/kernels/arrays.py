@@ -10,7 +10,7 @@ from dwconv.gpu.kernels.device import Source
 from dwconv.gpu.kernels.opencl import cl, cl_tools
 from dwconv.gpu.kernels.stream import Stream
 
-_UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
+UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 _COMPLETE = cl.command_execution_status.COMPLETE
 
 
@@ -63,15 +63,23 @@ def record(event: Any, array: Array, stream: Stream) -> None:
 
 
 def copy(stream: Stream, source: Array, target: Array) -> None:
-    """`target[...] = source`, for arrays of up to four axes that do not overlap."""
+    """`target[...] = source`, for arrays that do not overlap."""
     itemsize = source.dtype.itemsize
     unit = alignment(itemsize, locate(source)[1], locate(target)[1], *source.strides, *target.strides)
-    missing = 4 - source.ndim
-    shape = (*[1] * missing, *source.shape, itemsize // unit)
-    strides = [stride for array in (source, target) for stride in (*[0] * missing, *array.strides, unit)]
+    axes = [axis for axis, size in enumerate(source.shape) if size > 1]
+    missing = max(4 - len(axes), 0)
+    shape = (*[1] * missing, *(source.shape[axis] for axis in axes), itemsize // unit)
+    strides = [
+        stride
+        for array in (source, target)
+        for stride in (*[0] * missing, *(array.strides[axis] for axis in axes), unit)
+    ]
     count = math.prod(shape)
-    program, wait_for = Source.of(("copy",), {"UNIT": _UNITS[unit]}), source.events + target.events
-    layout = struct.pack("18q", count, source.offset, target.offset, *shape, *strides)
+    program, wait_for = (
+        Source.of(("copy",), {"UNIT": UNITS[unit], "AXES": len(shape)}),
+        source.events + target.events,
+    )
+    layout = struct.pack(f"{3 + 3 * len(shape)}q", count, source.offset, target.offset, *shape, *strides)
     event = stream.device.run(
         program, stream.queue, count, wait_for, source.base_data, target.base_data, layout
     )

@@ -1,8 +1,7 @@
 // Copies between arrays of any strides.
 //
 // UNIT: the widest type to which every element of both arrays is aligned.
-
-#define AXES 5  // a tensor's four, and the units of one element
+// AXES: a tensor's, and one for the units of an element.
 
 typedef struct {
     long count, from_offset, to_offset, shape[AXES], from_strides[AXES], to_strides[AXES];

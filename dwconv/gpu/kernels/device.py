@@ -22,14 +22,20 @@ class Source(NamedTuple):
 
     files: tuple[str, ...]
     defines: tuple[tuple[str, object], ...]
+    prelude: str = ""
+    """Definitions that are too long for a build option."""
 
     @classmethod
-    def of(cls, files: tuple[str, ...], defines: Mapping[str, object]) -> "Source":
-        return cls(files, tuple(sorted(defines.items())))
+    def of(cls, files: tuple[str, ...], defines: Mapping[str, object], prelude: str = "") -> "Source":
+        return cls(files, tuple(sorted(defines.items())), prelude)
+
+    @property
+    def name(self) -> str:
+        return self.files[-1].rpartition("/")[2]
 
     @property
     def text(self) -> str:
-        return "".join(f'#line 1 "{name}.cl"\n{_read(name)}' for name in self.files)
+        return self.prelude + "".join(f'#line 1 "{name}.cl"\n{_read(name)}' for name in self.files)
 
 
 class Device:
@@ -58,14 +64,14 @@ class Device:
     def kernel(self, source: Source) -> Any:
         """A new kernel object, whose arguments are its owner's alone. The program is built once."""
         # Making a kernel also runs PyOpenCL's code generator, which is not safe from several threads.
-        with self._building, self.failing_to(f"build the {source.files[-1]} kernel"):
+        with self._building, self.failing_to(f"build the {source.name} kernel"):
             program = self._programs.get(source) or self._programs.add(source, self._build(source))
-            return cl.Kernel(program, source.files[-1])
+            return cl.Kernel(program, source.name)
 
     def run(self, source: Source, queue: Any, count: int, wait_for: list[Any], *arguments: Any) -> Any:
         """Enqueue a helper kernel that strides over `count` items."""
         kernel = self._helpers.get(source) or self._helpers.setdefault(source, self.kernel(source))
-        with self._launching, self.failing_to(f"launch the {source.files[-1]} kernel"):
+        with self._launching, self.failing_to(f"launch the {source.name} kernel"):
             for index, argument in enumerate(arguments):
                 kernel.set_arg(index, argument)
             group = self.group_limit(kernel, 128)

@@ -10,12 +10,14 @@
 #define UINT8 4
 #define INT8 5
 #define INT32 6
-#define BYTES_OF(type) (type == FLOAT64 ? 8 : type == FLOAT16 ? 2 : type == UINT8 || type == INT8 ? 1 : 4)
+#define INT16 7
+#define BYTES_OF(type) \
+    (type == FLOAT64 ? 8 : type == FLOAT16 || type == INT16 ? 2 : type == UINT8 || type == INT8 ? 1 : 4)
 #define INPUT_BYTES BYTES_OF(INPUT)
 #define OUTPUT_BYTES BYTES_OF(OUTPUT)
-#define QUANTIZED (INPUT >= UINT8)
+#define QUANTIZED (INPUT >= UINT8 || OUTPUT >= UINT8)
 
-// `number` is the type of sums. For 8-bit input it holds an int32, unsigned so that it may wrap.
+// `number` is the type of sums. With integers in or out it holds an int32, unsigned so that it may wrap.
 #if QUANTIZED
 typedef uint number;
 typedef uint2 number2;
@@ -91,20 +93,29 @@ INLINE void store_packet(TENSOR uchar *at, int bytes, const Packet *packet) {
         *at = words[0];
 }
 
-// Element `index` of a packet of input.
-INLINE number input_in(const Packet *packet, int index) {
-#if INPUT == FLOAT16
-    return widen_half(packet->words[index / 2], index % 2);
-#elif INPUT == UINT8
-    return packet->words[index / 4] >> 8 * (index % 4) & 255;
-#elif INPUT == INT8
-    return (int)(packet->words[index / 4] << (24 - 8 * (index % 4))) >> 24;
-#elif INPUT == INT32
+// Element `index` of a packet of one of the integer types.
+INLINE int integer_in(const Packet *packet, int index, int type) {
+    if (type == UINT8) return packet->words[index / 4] >> 8 * (index % 4) & 255;
+    if (type == INT8) return (int)(packet->words[index / 4] << (24 - 8 * (index % 4))) >> 24;
+    if (type == INT16) return (int)(packet->words[index / 2] << (16 - 16 * (index % 2))) >> 16;
     return packet->words[index];
-#elif INPUT == FLOAT64
+}
+
+// The same for any type. Only input of float64 goes with other operands of it.
+INLINE real real_in(const Packet *packet, int index, int type) {
+#if INPUT == FLOAT64
     return as_double(upsample(packet->words[2 * index + 1], packet->words[2 * index]));
 #else
-    return as_float(packet->words[index]);
+    if (type == FLOAT16) return widen_half(packet->words[index / 2], index % 2);
+    return type == FLOAT32 ? as_float(packet->words[index]) : (float)integer_in(packet, index, type);
+#endif
+}
+
+INLINE number input_in(const Packet *packet, int index) {
+#if QUANTIZED
+    return integer_in(packet, index, INPUT);
+#else
+    return real_in(packet, index, INPUT);
 #endif
 }
 

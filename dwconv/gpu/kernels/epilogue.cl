@@ -3,6 +3,7 @@
 // ACTIVATION: one of the names below. 8-bit results take IDENTITY, CLAMP or TABLE.
 // ROUNDING: for 8-bit results, one of the rules below.
 // ALL_QUICK: every channel can be requantized the quick way, so the other is left out.
+// UNIFORM: if defined, `numbers` has one channel, which stands for all.
 // LANES, COLUMNS: the neighbouring channels, and the columns, that a work-item finishes at once.
 // STORE_RUN: the neighbouring columns that are stored together, where LANES are all of a pixel.
 
@@ -26,6 +27,7 @@
 #define SINGLE 2
 #define FLOAT_EVEN 3
 #define FLOAT_AWAY 4
+#define FLOAT64_AWAY 5
 
 typedef struct {
     real a, b;  // a clamp runs from b to a
@@ -45,14 +47,22 @@ typedef struct {
     const global uchar *table;
 } Finish;
 
+#ifdef UNIFORM
+#define OWN(lane) 0
+#define LOAD_ROW(into, from) UNROLLED(lane, LANES) into[lane] = *(from)
+#else
+#define OWN(lane) (lane)
+#define LOAD_ROW(into, from) load_numbers(into, from, LANES)
+#endif
+
 INLINE Finish load_finish(const global number *numbers, int channel, Epilogue epilogue) {
     Finish finish;
     finish.numbers = numbers + channel;
-    load_numbers(finish.start, finish.numbers, LANES);
+    LOAD_ROW(finish.start, finish.numbers);
 #if OUTPUT_BYTES == 1
-    load_numbers(finish.multiplier, finish.numbers + MULTIPLIER * (long)epilogue.channels, LANES);
-    load_numbers(finish.nudge, finish.numbers + NUDGE * (long)epilogue.channels, LANES);
-    load_numbers(finish.shift, finish.numbers + QUICK_SHIFT * (long)epilogue.channels, LANES);
+    LOAD_ROW(finish.multiplier, finish.numbers + MULTIPLIER * (long)epilogue.channels);
+    LOAD_ROW(finish.nudge, finish.numbers + NUDGE * (long)epilogue.channels);
+    LOAD_ROW(finish.shift, finish.numbers + QUICK_SHIFT * (long)epilogue.channels);
     finish.table = (const global uchar *)(numbers + NUMBER_ROWS * (long)epilogue.channels);
     finish.is_quick = true;
     UNROLLED(lane, LANES) finish.is_quick &= finish.shift[lane] != 0;
@@ -80,12 +90,27 @@ INLINE int rescale_float(int sum, uint multiplier) {
 #endif
 }
 
+// away(sum * multiplier) as float64 has it, where multiplier = mantissa * 2**(exponent - 64).
+// Rounding the product matters only where it lifts it onto a tie, so half of its last place is added.
+INLINE int rescale_as_float64(int sum, ulong mantissa, int exponent) {
+    ulong size = abs(sum);
+    int zeros = clz(size), shift = zeros - exponent - 2;
+    if (!size || !mantissa || shift > 63) return 0;
+    ulong product = mul_hi(size << zeros, mantissa) >> 1;
+    product += (ulong)1 << (10 - clz(product));
+    int steps = min(((product >> shift) + 1) >> 1, (ulong)512);
+    return sum < 0 ? -steps : steps;
+}
+
 // Right for every sum, bias and multiplier.
 INLINE int requantize(number wrapped, const Finish *finish, int lane, Epilogue epilogue) {
-    const global number *numbers = finish->numbers + lane;
+    const global number *numbers = finish->numbers + OWN(lane);
     long channels = epilogue.channels;
     int sum = saturated(wrapped, numbers, channels);
-#if ROUNDING >= FLOAT_EVEN
+#if ROUNDING == FLOAT64_AWAY
+    ulong mantissa = upsample(finish->multiplier[lane], finish->nudge[lane]);
+    return rescale_as_float64(sum, mantissa, numbers[LEFT_SHIFT * channels]) + epilogue.zero_point;
+#elif ROUNDING >= FLOAT_EVEN
     return rescale_float(sum, finish->multiplier[lane]) + epilogue.zero_point;
 #else
     int left = numbers[LEFT_SHIFT * channels], right = numbers[RIGHT_SHIFT * channels];
@@ -181,6 +206,9 @@ INLINE Packet pack_results(const number *results) {
         packet.words[i] = as_ulong(RESULT(i / 2)) >> 32 * (i % 2);
 #elif OUTPUT == FLOAT16
         packet.words[i] = narrow_to_halves(RESULT(2 * i), RESULT(2 * i + 1));
+#elif OUTPUT == INT16
+        uint lower = (ushort)convert_short_sat((int)RESULT(2 * i));
+        packet.words[i] = lower | (uint)(ushort)convert_short_sat((int)RESULT(2 * i + 1)) << 16;
 #elif OUTPUT_BYTES == 1
         uint above = STORE_COUNT > 2 ? saturate_to_bytes(RESULT(4 * i + 2), RESULT(4 * i + 3), 0, OUTPUT == INT8) : 0;
         packet.words[i] = saturate_to_bytes(RESULT(4 * i), RESULT(4 * i + 1), above, OUTPUT == INT8);
@@ -198,7 +226,7 @@ INLINE void finish_row(
     number results[COLUMNS * LANES];
 #define EACH_RESULT UNROLLED(column, COLUMNS) UNROLLED(lane, LANES) results[column * LANES + lane]
 #if OUTPUT == INT32
-    EACH_RESULT = saturated(sums[lane][column], finish->numbers + lane, epilogue.channels);
+    EACH_RESULT = saturated(sums[lane][column], finish->numbers + OWN(lane), epilogue.channels);
 #elif QUANTIZED
     if (ALL_QUICK || finish->is_quick) {
         EACH_RESULT = requantize_quickly(sums[lane][column], finish, lane, epilogue);

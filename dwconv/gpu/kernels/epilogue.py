@@ -42,6 +42,8 @@ def argument(epilogue: Epilogue, requant: Requantization | None, channels: int) 
 def quick_shifts(bias: NDArray[Any], reach: int, requant: Requantization) -> NDArray[np.int64]:
     """0 for a channel that needs the careful requantization. Sums end at most `reach` from the bias."""
     largest = np.abs(bias.astype(np.int64)) + reach
+    if requant.rule == "float64-away":
+        return np.zeros_like(largest)
     if requant.rule.startswith("float"):
         return (largest < 2**31).astype(np.int64)
     shift = np.where(requant.mantissa == 0, 1, requant.right)
@@ -58,7 +60,10 @@ def integer_numbers(
     start[:], plain_bias[:] = bias + offset, bias
     if requant is not None:
         quick_shift[:], left[:], right[:] = quick_shifts(bias, reach, requant), requant.left, requant.right
-        if requant.rule.startswith("float"):
+        if requant.rule == "float64-away":
+            fraction, left[:] = np.frexp(requant.wide_multiplier)
+            multiplier[:], nudge[:] = np.divmod(np.ldexp(fraction, 64).astype(np.uint64), 2**32)
+        elif requant.rule.startswith("float"):
             multiplier[:] = requant.multiplier.view(np.int32)
         else:
             start += 2**31

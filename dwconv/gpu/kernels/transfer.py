@@ -23,16 +23,16 @@ def to_device(x: Tensor, queue: Any) -> Tensor:
             return x
         if values.context == queue.context:
             return join(values.with_queue(queue), quant)
-        values = _download("x", values)
-    return join(_upload(default_stream() if queue is None else stream_for(queue), values), quant)
+        values = download("x", values)
+    return join(upload(default_stream() if queue is None else stream_for(queue), values), quant)
 
 
 def to_host(y: Tensor) -> Tensor:
     values, quant = split("y", y)
-    return join(values if isinstance(values, np.ndarray) else _download("y", values), quant)
+    return join(values if isinstance(values, np.ndarray) else download("y", values), quant)
 
 
-def _upload(stream: Stream, values: NDArray[Any]) -> Array:
+def upload(stream: Stream, values: NDArray[Any]) -> Array:
     array = stream.empty(values.shape, values.dtype)
     if not array.size:
         return array
@@ -54,7 +54,7 @@ def _upload(stream: Stream, values: NDArray[Any]) -> Array:
     return array
 
 
-def _download(name: str, array: Array) -> NDArray[Any]:
+def download(name: str, array: Array) -> NDArray[Any]:
     _fork.check()
     stream = stream_of(name, array)
     size = staging.piece_bytes(array.nbytes, stream.device)

@@ -1,7 +1,39 @@
 """The reference backend. It reads the same specs as the kernels, but shares none of their arithmetic."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from dwconv.core.backend import Builder
 from dwconv.core.depthwise import DepthwiseSpec
-from dwconv.reference.kernels.depthwise import Depthwise
+from dwconv.core.operators.concatenation import ConcatenateSpec
+from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
+from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
+from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
+from dwconv.core.operators.pooling import PoolSpec
+from dwconv.core.operators.reduction import MeanSpec
+from dwconv.core.operators.resize import ResizeSpec
+from dwconv.core.operators.softmax import SoftmaxSpec
+from dwconv.core.operators.winograd import FilterTransformSpec, InputTransformSpec, OutputTransformSpec
+from dwconv.reference.kernels import convolution, depthwise, elementwise, normalization, spatial
+from dwconv.reference.kernels.runner import Runner
 
-BUILDERS: dict[type, Builder] = {DepthwiseSpec: Depthwise}
+_FORMULAS: dict[type, Callable[..., Any]] = {
+    DepthwiseSpec: depthwise.convolve,
+    ActivationSpec: elementwise.activation,
+    ArithmeticSpec: elementwise.arithmetic,
+    BatchNormSpec: normalization.batch_norm,
+    ConcatenateSpec: elementwise.concatenate,
+    ConvolutionSpec: convolution.convolve,
+    FilterTransformSpec: convolution.transform_filters,
+    FullyConnectedSpec: convolution.fully_connected,
+    InputTransformSpec: convolution.transform_input,
+    LocalResponseSpec: normalization.local_response,
+    MeanSpec: spatial.mean,
+    OutputTransformSpec: convolution.transform_output,
+    PoolSpec: spatial.pool,
+    RequantizeSpec: elementwise.requantize,
+    ResizeSpec: spatial.resize,
+    SoftmaxSpec: normalization.softmax,
+}
+BUILDERS: dict[type, Builder] = {spec: partial(Runner, formula) for spec, formula in _FORMULAS.items()}

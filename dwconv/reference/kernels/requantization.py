@@ -13,24 +13,45 @@ from dwconv.reference.kernels.activations import activate
 
 def saturate(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
     limits = np.iinfo(dtype)
-    return np.asarray(np.clip(values, limits.min, limits.max), np.int64)
+    return np.asarray(np.clip(np.float64(values), limits.min, limits.max), np.int64)
 
 
 def requantize(sums: NDArray[Any], x_scale: Any, weights_scale: Any, epilogue: Epilogue) -> NDArray[Any]:
     """`sums` has its channels last."""
-    activation, rounding, final = epilogue.activation, epilogue.rounding, epilogue.quant
-    assert final is not None
-    first = activation.quant or final
-    precision = np.float64 if rounding.startswith("tflite") else np.float32
-    multipliers = precision(x_scale) * precision(weights_scale) / precision(first.scale)
+    precision = precision_of(epilogue.rounding)
+    multipliers = precision(x_scale) * precision(weights_scale) / precision(epilogue.target.scale)
+    return finish(rescale(sums, multipliers, epilogue.rounding), epilogue)
+
+
+def precision_of(rounding: str) -> Any:
+    return np.float64 if rounding.startswith("tflite") else np.float32
+
+
+def rescale(sums: NDArray[Any], multipliers: Any, rounding: str) -> NDArray[Any]:
     # Past 2**30 nothing changes, since every sum but 0 saturates; an infinity would make 0 a NaN.
-    multipliers = np.minimum(multipliers, precision(2**30))
-    values = saturate(_RULES[rounding](sums, multipliers) + first.zero_point, epilogue.dtype)
+    return np.asarray(_RULES[rounding](sums, np.minimum(multipliers, 2**30)))
+
+
+def to_integers(steps: NDArray[Any], rounding: str) -> NDArray[Any]:
+    steps = np.clip(np.nan_to_num(steps), -(2**20), 2**20)
+    return np.asarray(np.rint(steps) if rounding == "onnx" else away(steps))
+
+
+def finish_reals(real: NDArray[Any], epilogue: Epilogue) -> NDArray[Any]:
+    """The result, of any dtype, for real values in float64."""
+    if epilogue.quant is None:
+        return activate(real, epilogue.activation)
+    return finish(to_integers(real / np.float64(epilogue.target.scale), epilogue.rounding), epilogue)
+
+
+def finish(steps: NDArray[Any], epilogue: Epilogue) -> NDArray[Any]:
+    """The result for whole steps of the epilogue's target."""
+    activation, first, final = epilogue.activation, epilogue.target, epilogue.quant
+    assert final is not None
+    values = saturate(steps + first.zero_point, epilogue.dtype)
 
     def quantize(real: NDArray[Any]) -> NDArray[Any]:
-        steps = np.clip(np.nan_to_num(real / final.scale), -1000, 1000)
-        rounded = np.rint(steps) if rounding == "onnx" else _away(steps)
-        return saturate(rounded + final.zero_point, epilogue.dtype)
+        return saturate(to_integers(real / final.scale, epilogue.rounding) + final.zero_point, epilogue.dtype)
 
     if activation.quant is None:
         low, high = quantize(np.array(activation.bounds, np.float32))
@@ -38,7 +59,7 @@ def requantize(sums: NDArray[Any], x_scale: Any, weights_scale: Any, epilogue: E
     return quantize(activate(np.float64(first.scale) * (values - first.zero_point), activation))
 
 
-def _away(real: NDArray[Any]) -> NDArray[Any]:
+def away(real: NDArray[Any]) -> NDArray[Any]:
     size = np.abs(real)
     return np.asarray(np.copysign(np.floor(size) + (size - np.floor(size) >= 0.5), real))
 
@@ -51,27 +72,28 @@ def _decompose(multiplier: float) -> tuple[int, int]:
     return (mantissa, exponent) if exponent >= -31 else (0, 0)
 
 
-_decompose_each = np.vectorize(_decompose, otypes=[np.int64, np.int64])
+decompose = np.vectorize(_decompose, otypes=[np.int64, np.int64])
 
 
-def _round_twice(sums: NDArray[Any], multipliers: Any) -> Any:
-    mantissa, exponent = _decompose_each(np.float64(multipliers))
-    shifted = saturate(sums * 2 ** np.maximum(exponent, 0), np.int32)
-    high = (shifted * mantissa + 2**30) // 2**31
+def round_twice(sums: NDArray[Any], mantissa: Any, exponent: Any) -> Any:
+    # The same as shifting the sum up first, without passing int64.
+    first = 2 ** (31 - np.maximum(exponent, 0))
+    high = (sums * mantissa + first // 2) // first
     divisor = 2 ** np.maximum(-exponent, 0)
     return np.sign(high) * ((np.abs(high) + divisor // 2) // divisor)
 
 
-def _round_once(sums: NDArray[Any], multipliers: Any) -> Any:
-    mantissa, exponent = _decompose_each(np.float64(multipliers))
+def round_once(sums: NDArray[Any], mantissa: Any, exponent: Any) -> Any:
     divisor = 2 ** (31 - exponent)
     return (sums * mantissa + divisor // 2) // divisor
 
 
+FIXED_POINT_RULES = {"tflite": round_twice, "acl": round_twice, "tflite-single": round_once}
 _RULES: dict[str, Any] = {
-    "tflite": _round_twice,
-    "acl": _round_twice,
-    "tflite-single": _round_once,
+    **{
+        name: lambda sums, multipliers, rule=rule: rule(sums, *decompose(np.float64(multipliers)))
+        for name, rule in FIXED_POINT_RULES.items()
+    },
     "onnx": lambda sums, multipliers: np.rint(sums.astype(np.float32) * multipliers),
-    "acl-float": lambda sums, multipliers: _away(sums.astype(np.float32) * multipliers),
+    "acl-float": lambda sums, multipliers: away(sums.astype(np.float32) * multipliers),
 }

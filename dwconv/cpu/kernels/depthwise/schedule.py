@@ -9,7 +9,7 @@ import numpy as np
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
 from dwconv.core.tensor import byte_range
-from dwconv.core.threads import MAX_THREADS
+from dwconv.cpu.kernels import pool
 from dwconv.cpu.kernels.depthwise.form import Form, lattice
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
 from dwconv.cpu.kernels.depthwise.slide_tables import slide_tables
@@ -18,8 +18,6 @@ from dwconv.cpu.kernels.depthwise.tile_table import tile_table
 from dwconv.cpu.kernels.launch import Layout
 from dwconv.cpu.kernels.target import TARGET
 
-_CYCLES_PER_THREAD = 4000
-"""With less to do, a thread costs more than it saves."""
 _PIECE = 4096
 """Outputs of a long axis that one table describes. It is reused along the interior."""
 
@@ -156,7 +154,7 @@ def useful_threads(spec: DepthwiseSpec, form: Form) -> int:
     """How many threads the layer has work for, from a rough count of its cycles."""
     vectors = math.prod(spec.output.shape) / form.lanes.used
     products = spec.rows.kernel * spec.columns.kernel / max(form.cross.depth, form.slide.depth)
-    return max(1, min(int(vectors * (3 + products / 2) / _CYCLES_PER_THREAD), MAX_THREADS))
+    return pool.useful_threads(vectors * (3 + products / 2))
 
 
 def _pieces(window: Window) -> list[tuple[int, int, int]]:

@@ -24,13 +24,17 @@ from dwconv.cpu.kernels.vector.values import (
     F64,
     I32,
     U32,
+    U64,
     Value,
+    any_of,
     clamp,
+    concatenate,
     elementwise,
     halves,
-    intrinsic,
     is_double,
+    lanes_of,
     multiply_add,
+    pieces,
     where,
 )  # fmt: skip
 
@@ -58,17 +62,21 @@ class Finisher:
         if self._form.words:
             careful = word(CAREFUL)
             flags = (or_(*halves(careful)) if is_double(careful) else careful) > 0
-            self.needs_care = intrinsic(f"vector.reduce.or.v{len(flags)}i1", flags.dtype, None, flags)
+            self.needs_care = any_of(flags)
 
     def quickly(self, sums: list[Value]) -> list[Value]:
         if self.needs_care is None:
             return [self._activate(total) for total in sums]
+        return self.narrow(self.rescale(sums))
+
+    def rescale(self, sums: list[Value]) -> list[Value]:
+        """The first half of `quickly`, for int32 sums. `narrow` is the second, and takes any channels."""
         # For double vectors, words that were loaded early would only be spilled.
         words = self._short_words() if is_double(sums[0]) else self._early_words
-        return self._narrow([self._rescale_quickly(total, words) for total in sums])
+        return [self._rescale_quickly(total, words) for total in sums]
 
     def carefully(self, sums: list[Value]) -> list[Value]:
-        return self._narrow([self._rescale_carefully(total) for total in sums])
+        return self.narrow([self._rescale_carefully(total) for total in sums])
 
     def _short_words(self) -> list[Value]:
         return [self._word(index) for index in range(SHORT, min(self._form.words, MULTIPLIER))]
@@ -78,7 +86,7 @@ class Finisher:
         result = FUNCTIONS[self._form.function](total, a, b)
         return narrow_to_float16(result) if self._form.dtype == F16.name else result
 
-    def _narrow(self, scaled: list[Value]) -> list[Value]:
+    def narrow(self, scaled: list[Value]) -> list[Value]:
         form, settings = self._form, self._settings
         if form.rule is None:
             natural = np.argsort(unpacked_order(len(scaled[0]))).tolist()
@@ -92,6 +100,8 @@ class Finisher:
         signed = form.function != "rectify"
         if form.rule is None:
             return total
+        if form.rule == "float64-away":
+            return self._rescale_in_float64(total, words)
         if not form.is_fixed_point:
             return self._round(total.astype(F32) * words[0].view(F32))
         if form.fitted_terms:
@@ -113,6 +123,8 @@ class Finisher:
         total = elementwise("sadd.sat", total ^ form.sum_offset, word(BIAS))
         if form.rule is None:
             return total
+        if form.rule == "float64-away":
+            return self._rescale_in_float64(total, self._short_words())
         if not form.is_fixed_point:
             return self._round(clamp(total.astype(F32) * word(SHORT).view(F32), -512, 512))
         multiplier, left, right = word(MULTIPLIER), word(LEFT), word(RIGHT)
@@ -123,8 +135,18 @@ class Finisher:
         tie = (below >> 1) - (high >> 31) if form.rule == "double" else below >> 1
         return (high >> right) + ((high & below) > tie).astype(I32)
 
+    def _rescale_in_float64(self, total: Value, words: list[Value]) -> Value:
+        low, high = (word.view(U32).astype(U64) for word in words)
+        return self._round(clamp(total.astype(F64) * (high << 32 | low).view(F64), -512, 512))
+
     def _round(self, real: Value) -> Value:
-        if self._form.rule == "float-even":
-            return round_to_even(real)
-        # Just under a half, since a half would carry 0.49999997 up to 1.
-        return (real + elementwise("copysign", real.like(0.5 - 2**-25), real)).astype(I32)
+        return round_to_int32(real, self._form.rule == "float-even")
+
+
+def round_to_int32(real: Value, ties_to_even: bool) -> Value:
+    """Otherwise ties go away from zero. The result must exist."""
+    if ties_to_even:
+        return concatenate([round_to_even(part) for part in pieces(real, lanes_of(F32))])
+    # Just under a half, since a half would carry 0.49999997 up to 1.
+    almost_half = np.nextafter(real.dtype.type(0.5), 0)
+    return (real + elementwise("copysign", real.like(almost_half), real)).astype(I32)

@@ -59,6 +59,8 @@ class IntegerData:
 def _short_path(form: EpilogueForm, numbers: Requantization) -> tuple[list[NDArray[Any]], NDArray[Any]]:
     """Its words, and the largest sum that it is right for."""
     convertible = 2.0**30 / np.maximum(numbers.multiplier, 0.5)
+    if form.rule == "float64-away":
+        return list(numbers.wide_multiplier.view(np.int32).reshape(-1, 2).T), convertible
     if not form.is_fixed_point:
         return [numbers.multiplier.view(np.int32)], convertible
     if form.fitted_terms:

@@ -31,7 +31,7 @@ class EpilogueForm(NamedTuple):
         """How many constants each channel has."""
         if self.rule is None:
             return SHORT if self.dtype == "int32" else 0
-        return LEFT + 1 if self.is_fixed_point else SHORT + 1
+        return LEFT + 1 if self.is_fixed_point else SHORT + 1 + (self.rule == "float64-away")
 
 
 def epilogue_form(epilogue: Epilogue, numbers: Requantization | None, per_channel: bool) -> EpilogueForm:

@@ -1,6 +1,6 @@
 """A function being written: its arguments, variables, loops and branches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -77,6 +77,31 @@ class Code:
             current = counter.value
             yield current
             counter.value = current + step
+
+    @contextmanager
+    def loop_at_least_once(self, stop: Value, step: int) -> Iterator[Value]:
+        """A for loop from 0 that tests at its end, so that nothing is copied for an exit before the first."""
+        builder, counter = self.builder, self.variable(0)
+        body, done = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        yield counter.value
+        counter.value += step
+        builder.cbranch((counter.value < stop).llvm, body, done).set_metadata(
+            "llvm.loop", self._keep_as_written()
+        )
+        builder.position_at_end(done)
+
+    def count_up(self, digits: Sequence[tuple[Variable, Operand]], last: Variable) -> None:
+        """Add 1 to a number whose digits each have a base, the lowest first. `last` takes any carry."""
+        (digit, base), *higher = digits
+        digit.value += 1
+        with self.when(digit.value.equals(base)):
+            digit.value = 0
+            if higher:
+                self.count_up(higher, last)
+            else:
+                last.value += 1
 
     @contextmanager
     def when(self, condition: Value | bool, likely: bool | None = None) -> Iterator[None]:

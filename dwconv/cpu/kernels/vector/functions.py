@@ -7,7 +7,18 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from numpy.polynomial.chebyshev import cheb2poly
 
-from dwconv.cpu.kernels.vector.values import F32, Value, at_least, clamp, elementwise, multiply_add, where
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.instructions import inverse_root_estimate
+from dwconv.cpu.kernels.vector.values import (
+    F32,
+    I32,
+    Value,
+    at_least,
+    clamp,
+    elementwise,
+    multiply_add,
+    where,
+)
 
 # ln 2 in two parts. The first has so few bits that its multiples are exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
@@ -53,6 +64,38 @@ def _split_exp(x: Value) -> tuple[Value, Value, Value]:
     return power, rest, polynomial(rest, [1 / math.factorial(k + 1) for k in range(terms)])
 
 
+def log(x: Value) -> Value:
+    """For x >= 0. From x = 2**n * m with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1))."""
+    limits, integers = np.finfo(x.dtype), np.dtype(f"i{x.dtype.itemsize}")
+    is_subnormal = x < float(limits.tiny)
+    bits = where(is_subnormal, x * 2.0**64, x).view(integers)
+    whole = bits - int(x.dtype.type(math.sqrt(0.5)).view(integers)) >> limits.nmant
+    near_one = (bits - (whole << limits.nmant)).view(x.dtype)
+    power = whole.astype(I32).astype(x.dtype) - where(is_subnormal, x.like(64), 0)
+    result = multiply_add(power, math.log(2), _twice_atanh((near_one - 1) / (near_one + 1), 5, 11))
+    return where(x.equals(0), -math.inf, where(x < math.inf, result, x))
+
+
+def _twice_atanh(x: Value, terms32: int, terms64: int) -> Value:
+    terms = terms32 if x.dtype == F32 else terms64
+    return x * polynomial(x * x, [2 / (2 * k + 1) for k in range(terms)])
+
+
+def inverse_power(x: Value, quarters: int) -> Value:
+    """x ** (-quarters / 4) for 2 or 3 quarters. x must not be 0 or subnormal."""
+    if TARGET.vector_bits < 512 or x.dtype != F32:
+        root = elementwise("sqrt", x)
+        return 1 / (root if quarters == 2 else root * elementwise("sqrt", root))
+    # An estimate of 14 bits, and one step of Newton's method.
+    estimate = inverse_root_estimate(x)
+    if quarters == 3:
+        fourth = estimate * inverse_root_estimate(estimate)
+        estimate = fourth * fourth
+    error = multiply_add(-(x * estimate), estimate, 1)
+    power = estimate * fourth if quarters == 3 else estimate
+    return where(x.equals(math.inf), 0, multiply_add(power * (quarters / 4), error, power))
+
+
 def tanh(x: Value) -> Value:
     below_one = expm1(absolute(x) * -2)
     return elementwise("copysign", below_one / (below_one + 2), x)
@@ -61,10 +104,7 @@ def tanh(x: Value) -> Value:
 def softplus(x: Value) -> Value:
     small = exp(-absolute(x))
     ratio = small / (small + 2)  # log(1 + small) = 2 * atanh(ratio)
-    terms = 7 if x.dtype == F32 else 17
-    return multiply_add(
-        ratio, polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)]), at_least(x, 0)
-    )
+    return _twice_atanh(ratio, 7, 17) + at_least(x, 0)
 
 
 def normal_cdf(x: Value) -> Value:

@@ -1,14 +1,16 @@
 """Operations that some processors have an instruction for. Others get an equal, portable form."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
+from llvmlite import ir
 
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, pointer, store
 from dwconv.cpu.kernels.vector.values import (
+    BOOL,
     F16,
     F32,
     I16,
@@ -27,16 +29,18 @@ from dwconv.cpu.kernels.vector.values import (
     halves,
     intrinsic,
     is_double,
+    lanes_of,
     llvm_type,
     multiply_add,
     opaque,
+    pieces,
     pinned,
     where,
 )  # fmt: skip
 
 FACTOR_DTYPE = np.dtype(f"i{4 // TARGET.dot_depth}")
 """Of the integer weights that `dot` takes."""
-_TOWARD_ZERO = 3 << 13
+_TOWARD_ZERO, _FLUSH = 3 << 13, 1 << 15 | 1 << 6
 """In x86's control register."""
 
 
@@ -93,15 +97,32 @@ def multiply_add_toward_zero(a: Value, b: Value, c: Value) -> Value:
     return intrinsic("x86.avx512.vfmadd.ps.512", F32, 16, a, b, c, constant(a.builder, 11, I32))
 
 
-@contextmanager
-def rounding_toward_zero(code: Code) -> Iterator[None]:
+def inverse_root_estimate(value: Value) -> Value:
+    """1 / sqrt(value) to 14 bits, for float32 under AVX-512."""
+    unused, every_lane = constant(value.builder, 0, F32, 16), constant(value.builder, -1, I16)
+    return concatenate(
+        [
+            intrinsic("x86.avx512.rsqrt14.ps.512", F32, 16, part, unused, every_lane)
+            for part in pieces(value, 16)
+        ]
+    )
+
+
+def rounding_toward_zero(code: Code) -> AbstractContextManager[None]:
     """For targets with directed rounding. Without AVX-512, all float arithmetic rounds that way."""
-    if TARGET.vector_bits == 512:
-        yield
-        return
+    return nullcontext() if TARGET.vector_bits == 512 else _float_mode(code, _TOWARD_ZERO)
+
+
+def flushing_subnormals(code: Code) -> AbstractContextManager[None]:
+    """Where they are slow, subnormal floats count as 0."""
+    return _float_mode(code, _FLUSH) if TARGET.slow_subnormals else nullcontext()
+
+
+@contextmanager
+def _float_mode(code: Code, bits: int) -> Iterator[None]:
     before = code.stack(8)
     intrinsic("x86.sse.stmxcsr", None, None, pointer(before, llvm_type(U8, None)))
-    store(before + 4, load(before, I32) | _TOWARD_ZERO)
+    store(before + 4, load(before, I32) | bits)
     intrinsic("x86.sse.ldmxcsr", None, None, pointer(before + 4, llvm_type(U8, None)))
     yield
     intrinsic("x86.sse.ldmxcsr", None, None, pointer(before, llvm_type(U8, None)))
@@ -174,6 +195,8 @@ def picker(
 
 def look_up(table: Value, index: Value) -> Value:
     """table[index] for each byte, where `table` is the address of 256 bytes."""
+    if len(index) > lanes_of(U8):
+        return concatenate([look_up(table, part) for part in pieces(index, lanes_of(U8))])
     if TARGET.byte_permutes:
         wide = index.view(U8).resize(64)
         lower, upper = (
@@ -181,9 +204,44 @@ def look_up(table: Value, index: Value) -> Value:
             for at in (table, table + 128)
         )
         return where(wide < 128, lower, upper).resize(len(index))
+    if TARGET.vector_bits > 128 and len(index) >= 16:
+        return _look_up_in_sixteenths(table, index.view(U8))
     return concatenate(
         [load(table + index.view(U8)[lane].astype(table.dtype), U8, 1) for lane in range(len(index))]
     )
+
+
+def _look_up_in_sixteenths(table: Value, index: Value) -> Value:
+    """A byte shuffle reads 16 entries, and gives 0 for an index whose top bit is set."""
+    lanes = len(index)
+    name = {16: "x86.ssse3.pshuf.b.128", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}[lanes]
+    found = index.like(0)
+    for start in range(0, 256, 16):
+        entries = load(table + start, U8, 16).shuffle([lane % 16 for lane in range(lanes)])
+        found |= intrinsic(name, U8, lanes, entries, elementwise("uadd.sat", index, 0x70))
+        index = opaque(index - 16)
+    return found
+
+
+def gather(address: Value, dtype: DType, index: Value) -> Value:
+    """The elements at these int32 indices."""
+    builder, lanes = address.builder, len(index)
+    addresses = (index.astype(address.dtype) * dtype.itemsize + address).llvm
+    element = llvm_type(dtype, None)
+    pointers = address.new(builder.inttoptr(addresses, ir.VectorType(element.as_pointer(), lanes)))
+    options = (constant(builder, *option) for option in ((1, I32), (True, BOOL, lanes), (0, dtype, lanes)))
+    return intrinsic(f"masked.gather.{{}}.v{lanes}p0", dtype, lanes, pointers, *options)
+
+
+def gather_near(address: Value, dtype: DType, index: Value) -> Value:
+    """`gather` of one register, where two registers from `address` can be read and hold every index."""
+    lanes = len(index)
+    if dtype != F32 or TARGET.vector_bits == 128:
+        return gather(address, dtype, index)
+    low, high = load(address, F32, lanes), load(address + 4 * lanes, F32, lanes)
+    if lanes == 16:
+        return intrinsic("x86.avx512.vpermi2var.ps.512", F32, 16, low, index, high)
+    return where(index < 8, *(intrinsic("x86.avx2.permps", F32, 8, half, index) for half in (low, high)))
 
 
 def widen_float16(bits: Value) -> Value:

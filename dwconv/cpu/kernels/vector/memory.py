@@ -17,11 +17,13 @@ from dwconv.cpu.kernels.vector.values import (
     DType,
     Value,
     at_least,
+    clamp,
     concatenate,
     constant,
     elementwise,
     halves,
     intrinsic,
+    lanes_of,
     llvm_type,
     opaque,
     type_suffix,
@@ -49,9 +51,9 @@ def load_record(address: Value, record: type[Record]) -> Record:
     return make(*(load(address + 8 * index) for index in range(len(record._fields))))  # type: ignore[attr-defined]
 
 
-def prefetch(address: Value) -> None:
-    """A hint to bring a line into the nearest cache. Any address is harmless."""
-    options = (constant(address.builder, option, I32) for option in (0, 3, 1))  # to read, nearest, data
+def prefetch(address: Value, level: int = 1) -> None:
+    """A hint to bring a line into a level of cache. Any address is harmless."""
+    options = (constant(address.builder, option, I32) for option in (0, 4 - level, 1))  # to read; data
     intrinsic("prefetch.p0", None, None, pointer(address, ir.IntType(8)), *options)
 
 
@@ -65,7 +67,7 @@ def load_first(address: Value, dtype: DType, count: int) -> Value:
     if count == lanes or not TARGET.masks:
         return load(address, dtype, count).resize(lanes)
     wanted = constant(address.builder, [lane < count for lane in range(lanes)], BOOL, lanes)
-    return _masked_load(address, wanted, constant(address.builder, 0, dtype, lanes))
+    return masked_load(address, wanted, constant(address.builder, 0, dtype, lanes))
 
 
 def store_first(address: Value, value: Value, count: int) -> None:
@@ -73,7 +75,13 @@ def store_first(address: Value, value: Value, count: int) -> None:
         store(address, value.resize(count))
     else:
         wanted = constant(address.builder, [lane < count for lane in range(len(value))], BOOL, len(value))
-        _masked_store(address, value, wanted)
+        masked_store(address, value, wanted)
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    """The mask of the lanes below `count`, which may be negative or large."""
+    index = np.dtype("i1" if lanes > lanes_of(I32) else "i4")
+    return constant(count.builder, range(lanes), index, lanes) < clamp(count, 0, lanes).astype(index)
 
 
 class Selection(NamedTuple):
@@ -110,7 +118,7 @@ class PartialAccess:
         lanes, dtype, code = len(fill), fill.dtype, self._code
         bits, mask = selection
         if TARGET.masks:
-            return _masked_load(address, _mask(bits, lanes), fill)
+            return masked_load(address, _mask(bits, lanes), fill)
         if _has_masked_access(dtype):
             return _avx_masked_load(address, mask, dtype)
         source = code.variable(address)
@@ -125,13 +133,13 @@ class PartialAccess:
         """`bits` names the first few lanes, and no more than `most`."""
         code = self._code
         if TARGET.masks:
-            _masked_store(address, value, _mask(bits, len(value)))
+            masked_store(address, value, _mask(bits, len(value)))
             return
         whole = bits.equals(2**most - 1)
         store_first(where(whole, address, self._spare), value, most)
         with code.when(~whole, likely=False):
             if _has_masked_access(value.dtype):  # slow on some processors, so kept for the few that need it
-                _masked_store(address, value, _mask(bits, len(value)))
+                masked_store(address, value, _mask(bits, len(value)))
             else:
                 size = elementwise("ctpop", bits) * value.dtype.itemsize
                 code.call(self._copy_bytes, address, self._spare, size)
@@ -175,7 +183,7 @@ def _mask(bits: Value, lanes: int) -> Value:
     return (own_byte & constant(bits.builder, [1 << lane % 8 for lane in range(lanes)], U8, lanes)) > 0
 
 
-def _masked_load(address: Value, mask: Value, fill: Value) -> Value:
+def masked_load(address: Value, mask: Value, fill: Value) -> Value:
     alignment = constant(address.builder, 1, I32)
     source = pointer(address, fill.llvm.type)
     return intrinsic("masked.load.{}.p0", fill.dtype, fill.lanes, source, alignment, mask, fill)
@@ -191,7 +199,7 @@ def _avx_masked_load(address: Value, mask: Value, dtype: DType) -> Value:
     return intrinsic(name, dtype, len(mask), pointer(address, ir.IntType(8)), mask)
 
 
-def _masked_store(address: Value, value: Value, mask: Value) -> None:
+def masked_store(address: Value, value: Value, mask: Value) -> None:
     name = f"masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
     intrinsic(
         name, None, None, value, pointer(address, value.llvm.type), constant(address.builder, 1, I32), mask

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -222,6 +222,34 @@ def is_double(value: Value) -> bool:
 def halves(vector: Value) -> list[Value]:
     half = len(vector) // 2
     return [vector.shuffle(range(start, start + half)) for start in (0, half)]
+
+
+def pieces(vector: Value, lanes: int) -> list[Value]:
+    if len(vector) == lanes:
+        return [vector]
+    return [vector.shuffle(range(start, start + lanes)) for start in range(0, len(vector), lanes)]
+
+
+def lanes_of(dtype: DType) -> int:
+    """In one register."""
+    return TARGET.vector_bits // 8 // dtype.itemsize
+
+
+def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """All lanes combined into a scalar, pairwise."""
+    while len(vector) > 1:
+        vector = combine(*halves(vector))
+    return vector[0]
+
+
+def any_of(flags: Value) -> Value:
+    return intrinsic(f"vector.reduce.or.v{len(flags)}i1", BOOL, None, flags)
+
+
+def larger(a: Value, b: Value) -> Value:
+    """NaN in either passes."""
+    greater = where(a > b, a, b)
+    return where(a.equals(a), greater, a) if a.dtype.kind == "f" else greater
 
 
 def opaque(value: Value, after: Value | None = None) -> Value:

@@ -1,0 +1,29 @@
+"""Every operator but the depthwise convolution: its checked spec, and the stages that it lowers to."""
+
+from dwconv.core.operators.concatenation import ConcatenateSpec
+from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
+from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
+from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
+from dwconv.core.operators.pooling import PoolSpec
+from dwconv.core.operators.reduction import MeanSpec
+from dwconv.core.operators.resize import ResizeSpec
+from dwconv.core.operators.softmax import SoftmaxSpec
+from dwconv.core.operators.winograd import FilterTransformSpec, InputTransformSpec, OutputTransformSpec
+
+SPECS = (
+    ActivationSpec,
+    ArithmeticSpec,
+    BatchNormSpec,
+    ConcatenateSpec,
+    ConvolutionSpec,
+    FilterTransformSpec,
+    FullyConnectedSpec,
+    InputTransformSpec,
+    LocalResponseSpec,
+    MeanSpec,
+    OutputTransformSpec,
+    PoolSpec,
+    RequantizeSpec,
+    ResizeSpec,
+    SoftmaxSpec,
+)

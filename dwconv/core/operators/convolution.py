@@ -1,0 +1,221 @@
+"""Convolution across channels, and the fully connected layer.
+
+The constants of both hold their weights as (KH, KW, Cin / groups, Cout).
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.checks import MAX_QUANTIZED_TAPS, Ending, check_bias, check_result_size, product_epilogue
+from dwconv.core.epilogue import Epilogue, requantization
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.geometry import POINT, Padding, Window, place_window
+from dwconv.core.operators import winograd
+from dwconv.core.operators.spec import Image, Spec, Stages, in_nhwc
+from dwconv.core.quantization import Quantization
+from dwconv.core.stages import Buffer, Finish, Gemm, Stage
+from dwconv.core.tensor import TensorInfo
+
+CONVOLUTION_METHODS = ("auto", "direct", "gemm", "winograd")
+
+
+class Convolving(NamedTuple):
+    """The arguments, each checked alone."""
+
+    stride: tuple[int, ...]
+    padding: tuple[Padding, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    method: str
+
+
+@dataclass(frozen=True, eq=False)
+class _ProductSpec(Spec):
+    weights_dtype: np.dtype[Any]
+    weights_quant: Quantization | None
+    """One scale and zero point, or one for each output channel."""
+
+    def _gemm(
+        self,
+        batch: int,
+        windows: tuple[Window, ...],
+        groups: int,
+        depth: int,
+        width: int,
+        y: Buffer,
+        x: Buffer,
+    ) -> Gemm:
+        stage = Gemm(batch, windows[0], windows[1], groups, depth, width, False, x, y, Finish(self.epilogue))
+        if self.weights_quant is None:
+            return stage
+        numbers = None
+        if self.epilogue.quant is not None:
+            numbers = requantization(self.epilogue, self.x_quant, self.weights_quant, groups * width)
+        return stage._replace(
+            finish=Finish(self.epilogue, numbers),
+            zero=self.x_quant.zero_point,
+            weights_quant=self.weights_quant,
+            weights_dtype=self.weights_dtype,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ConvolutionSpec(_ProductSpec):
+    image: Image
+    result: Image
+    windows: tuple[Window, ...]
+    groups: int
+    method: str
+    """A backend may replace "auto", which otherwise means "gemm"."""
+
+    @property
+    def obstacle_to_winograd(self) -> str | None:
+        for name in ("stride", "dilation"):
+            if (given := tuple(getattr(axis, name) for axis in self.windows)) != (1, 1):
+                return f"{name} must be 1 for method 'winograd', got {given}"
+        if self.groups > 1:
+            return f"groups must be 1 for method 'winograd', got {self.groups}"
+        if self.input.quant is not None:
+            return "x must be floats for method 'winograd', got a QTensor"
+        if not self.tiling.is_known:
+            return (
+                f"the kernel must be kxk, kx1 or 1xk with k 3, 5 or 7 for Winograd, got {self.tiling.kernel}"
+            )
+        return None
+
+    @property
+    def tiling(self) -> winograd.Tiling:
+        kernel, size = tuple(axis.kernel for axis in self.windows), tuple(axis.out for axis in self.windows)
+        larger, smaller = (
+            winograd.Tiling(tuple({3: tile, 5: 4, 7: 2}.get(taps, 1) for taps in kernel), kernel, size)
+            for tile in (4, 2)
+        )
+        return min(smaller, larger, key=lambda tiling: tiling.tiles * tiling.points)
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        image, result, groups = self.image, self.result, self.groups
+
+        def convolve(target: Buffer, source: Buffer) -> Stage:
+            if self.method == "winograd":
+                return winograd.convolution(
+                    self.tiling, target, result, source, image, self.windows, self.epilogue.activation
+                )
+            stage = self._gemm(
+                image.batch,
+                self.windows,
+                groups,
+                image.channels // groups,
+                result.channels // groups,
+                target,
+                source,
+            )
+            return stage._replace(direct=self.method == "direct")
+
+        return in_nhwc(convolve, y, result, x, image)
+
+
+def convolution_spec(
+    x: TensorInfo,
+    weights: TensorInfo,
+    bias: TensorInfo | None,
+    options: Convolving,
+    layout: str,
+    ending: Ending,
+) -> ConvolutionSpec:
+    image, epilogue = Image.of(x, layout), product_epilogue(x, weights, ending)
+    depth, out_channels, *kernel = winograd.filter_sizes(weights.shape, layout)
+    if image.channels % options.groups or out_channels % options.groups:
+        raise ArgumentValueError(
+            f"groups must divide the {image.channels} channels of x and the {out_channels} output channels "
+            f"of weights {weights.shape} in layout {layout!r}, got {options.groups}"
+        )
+    if depth * options.groups != image.channels:
+        raise ArgumentValueError(
+            f"weights must have {image.channels // options.groups} input channels for x {x.shape} "
+            f"and groups={options.groups} in layout {layout!r}, got {depth} in shape {weights.shape}"
+        )
+    windows = tuple(
+        place_window(name, size, taps, stride, dilation, padding, False)
+        for name, size, taps, stride, dilation, padding in zip(
+            ("rows", "columns"),
+            (image.rows, image.columns),
+            kernel,
+            options.stride,
+            options.dilation,
+            options.padding,
+            strict=True,
+        )
+    )
+    result = image._replace(rows=windows[0].out, columns=windows[1].out, channels=out_channels)
+    check_result_size(result.shape, epilogue.dtype, f"x {x.shape} with this padding")
+    quant = _check_filters(weights, 3 if layout == "NHWC" else 0, bias)
+    output = _output(x, quant, epilogue, result.shape, image.axes.index("C"))
+    spec = ConvolutionSpec(
+        (x,), output, epilogue, weights.dtype, quant, image, result, windows, options.groups, options.method
+    )
+    if options.method == "winograd" and spec.obstacle_to_winograd:
+        raise ArgumentValueError(spec.obstacle_to_winograd)
+    return spec
+
+
+@dataclass(frozen=True, eq=False)
+class FullyConnectedSpec(_ProductSpec):
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        depth, width = self.input.shape[-1], self.output.shape[-1]
+        stage = self._gemm(x.size // depth, (POINT, POINT), 1, depth, width, y, x)
+        if stage.finish.numbers is not None and self.epilogue.rounding == "tflite":
+            stage = stage._replace(
+                finish=Finish(self.epilogue, replace(stage.finish.numbers, rule="float64-away"))
+            )
+        yield stage
+
+
+def fully_connected_spec(
+    x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, ending: Ending
+) -> FullyConnectedSpec:
+    epilogue = product_epilogue(x, weights, ending)
+    if len(weights.shape) != 2 or 0 in weights.shape:
+        raise ArgumentValueError(f"weights must have shape (out, in), got {weights.shape}")
+    if x.shape[-1:] != weights.shape[1:]:
+        raise ArgumentValueError(
+            f"x must have a last axis of {weights.shape[1]} for weights {weights.shape}, got shape {x.shape}"
+        )
+    shape = (*x.shape[:-1], weights.shape[0])
+    check_result_size(shape, epilogue.dtype, f"x {x.shape} with weights {weights.shape}")
+    quant = _check_filters(weights, 0, bias)
+    return FullyConnectedSpec(
+        (x,), _output(x, quant, epilogue, shape, len(shape) - 1), epilogue, weights.dtype, quant
+    )
+
+
+def _check_filters(weights: TensorInfo, out_axis: int, bias: TensorInfo | None) -> Quantization | None:
+    """Gives the weights' quantization, with any per-channel values along the last axis."""
+    quant, out_channels = weights.quant, weights.shape[out_axis]
+    if bias is not None:
+        check_bias(bias, out_channels, quantized=quant is not None)
+    if quant is None:
+        return None
+    if math.prod(weights.shape) > MAX_QUANTIZED_TAPS * out_channels:
+        raise ArgumentValueError(
+            f"8-bit weights must have at most {MAX_QUANTIZED_TAPS} values for each output, "
+            f"got shape {weights.shape}"
+        )
+    if quant.axis is None:
+        return quant
+    if quant.axis % len(weights.shape) != out_axis and len(quant.scale) > 1:
+        raise ArgumentValueError(
+            f"weights {weights.shape} must be quantized along their output channels, "
+            f"axis {out_axis}; got axis={quant.axis}"
+        )
+    return Quantization(np.broadcast_to(quant.scale, out_channels), quant.zero_point, axis=-1)
+
+
+def _output(
+    x: TensorInfo, weights: Quantization | None, epilogue: Epilogue, shape: tuple[int, ...], axis: int
+) -> TensorInfo:
+    if x.quant is None or weights is None or epilogue.quant is not None:
+        return TensorInfo(shape, epilogue.dtype, epilogue.quant)
+    return TensorInfo(shape, epilogue.dtype, Quantization.of_accumulators(x.quant.scale, weights.scale, axis))

@@ -1,0 +1,125 @@
+"""What the specs have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dwconv.core.checks import image_axes
+from dwconv.core.epilogue import MAX_MULTIPLIER, Epilogue, rounding_only, scaled_by
+from dwconv.core.quantization import Quantization
+from dwconv.core.rounding import PROFILES, rescale
+from dwconv.core.stages import Buffer, Finish, Stage, Transpose
+from dwconv.core.tensor import TensorInfo
+
+Stages = Iterator[Stage]
+
+
+@dataclass(frozen=True, eq=False)
+class Spec(ABC):
+    """One checked operator. Specs are cached where they are made, and compare by identity."""
+
+    inputs: tuple[TensorInfo, ...]
+    output: TensorInfo
+    epilogue: Epilogue
+
+    @property
+    def input(self) -> TensorInfo:
+        return self.inputs[0]
+
+    @property
+    def x_quant(self) -> Quantization:
+        """Of the first input. Floats count as steps of 1 from 0."""
+        return self.input.quant or _UNIT
+
+    @property
+    def steps_per_unit(self) -> float:
+        """Of the value that is rounded, for a real value of 1."""
+        return 1.0 if self.epilogue.quant is None else 1 / float(self.epilogue.target.scale)
+
+    @property
+    def rescaling(self) -> float:
+        """From steps of the input to steps of the value that is rounded."""
+        return float(self.x_quant.scale) * self.steps_per_unit
+
+    @property
+    def finish_reals(self) -> Finish:
+        """For a stage that computes in floats."""
+        return Finish(self.epilogue, rounding_only(self.epilogue) if self.epilogue.quant else None)
+
+    def multiplier(self, scale: float, limit: float = MAX_MULTIPLIER) -> np.ndarray:
+        """For integers that stand for multiples of `scale`."""
+        return PROFILES[self.epilogue.rounding].multiplier(scale, self.epilogue.target.scale, limit)
+
+    def byte_table(self, x: TensorInfo) -> np.ndarray:
+        """What the epilogue makes of each value of an 8-bit tensor, by its byte."""
+        assert x.quant is not None
+        multiplier = self.multiplier(x.quant.exact_scale)
+        steps = EVERY_BYTE.view(x.dtype).astype(np.int64) - x.quant.zero_point
+        scaled = rescale(steps, multiplier, PROFILES[self.epilogue.rounding])
+        return scaled_by(self.epilogue, multiplier).finish(scaled).astype(np.uint8)
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """The result's, then the inputs'."""
+        return tuple(Buffer(info.dtype, math.prod(info.shape)) for info in (self.output, *self.inputs))
+
+    @abstractmethod
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        """The stages that compute a result that is not empty."""
+
+
+_UNIT = Quantization(1.0)
+EVERY_BYTE = np.arange(256, dtype=np.uint8)
+
+
+class Image(NamedTuple):
+    """The sizes of a batch of images, and the axes that the caller holds them in."""
+
+    axes: str
+    batch: int
+    rows: int
+    columns: int
+    channels: int
+
+    @classmethod
+    def of(cls, x: TensorInfo, layout: str) -> "Image":
+        axes = image_axes(x.shape, layout)
+        sizes = dict(zip(axes, x.shape, strict=True))
+        return cls(axes, sizes.get("N", 1), sizes["H"], sizes["W"], sizes["C"])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self[1 + "NHWC".index(axis)] for axis in self.axes)  # type: ignore[misc]
+
+    @property
+    def channels_last(self) -> bool:
+        return self.axes.endswith("C")
+
+    @property
+    def outer_and_inner(self) -> tuple[int, int]:
+        """The elements before the rows and after the columns."""
+        return (self.batch, self.channels) if self.channels_last else (self.batch * self.channels, 1)
+
+    @property
+    def needs_transpose(self) -> bool:
+        return not self.channels_last and min(self.channels, self.rows * self.columns) > 1
+
+
+def in_nhwc(
+    lower: Callable[[Buffer, Buffer], Stage], y: Buffer, result: Image | None, x: Buffer, image: Image | None
+) -> Stages:
+    """A stage that needs its channels last, between the transposes that the images call for."""
+    source, target = x, y
+    if image is not None and image.needs_transpose:
+        source = Buffer(x.dtype, x.size)
+        yield Transpose(image.batch, image.channels, image.rows * image.columns, x, source)
+    if result is not None and result.needs_transpose:
+        target = Buffer(y.dtype, y.size)
+    yield lower(target, source)
+    if result is not None and target is not y:
+        yield Transpose(result.batch, result.rows * result.columns, result.channels, target, y)

@@ -1,0 +1,1 @@
+"""The kernels that operators share, one for each kind of stage."""

@@ -1,0 +1,94 @@
+"""Weights in panels: each has the constants of its channels, then their weights in the order of use."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.backend import Constants
+from dwconv.core.stages import Buffer, Gemm
+from dwconv.cpu.kernels.buffers import aligned_empty
+from dwconv.cpu.kernels.epilogue.data import IntegerData, float_settings
+from dwconv.cpu.kernels.families.gemm.form import Form
+from dwconv.cpu.kernels.families.map_functions import factor_of
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
+from dwconv.cpu.kernels.vector.values import I8, I32, U8
+
+
+class Packer:
+    def __init__(self, stage: Gemm, form: Form) -> None:
+        self._stage, self._form = stage, form
+        self._width = form.vectors * form.lanes
+        self.panels = -(-stage.width // self._width)
+        self.taps = stage.taps if form.reading == "taps" else 1
+        """The runs of factors in a window. Each is filled up to whole lanes."""
+        self.run = stage.taps * stage.depth // self.taps
+        self.steps = -(-self.run // form.depth)
+        self._head = form.head_words * self._width
+        self.panel_size = self._head + self.taps * self.steps * form.weight_vectors * form.lanes
+        self.buffer = Buffer(form.sums, stage.groups * self.panels * self.panel_size, self.pack)
+        settings = float_settings(stage.finish.epilogue.activation)
+        if form.sums == I32:
+            self._data = IntegerData(
+                form.epilogue, stage.finish.numbers, stage.groups * stage.width, stage.largest_sum
+            )
+            settings = self._data.settings
+        self.settings = np.frombuffer(settings, U8)
+
+    def pack(self, constants: Constants) -> NDArray[Any]:
+        stage, form = self._stage, self._form
+        packed = aligned_empty((stage.groups, self.panels, self.panel_size), form.sums)
+        head = packed[..., : self._head].reshape(stage.groups, self.panels, form.head_words, self._width)
+        body = packed[..., self._head :].reshape(stage.groups, self.panels, self.taps * self.steps, -1)
+        weights, words = constants.weights.reshape(self.taps, self.run, -1), constants.bias[None]
+        if form.sums == I32:
+            weights, words = self._in_lanes(weights), self._words(constants)
+        self._spread(words, head)
+        self._spread(weights.reshape(self.taps * self.steps, -1), body[..., : self._width])
+        if form.weights_zero is not None:
+            factor = stage.signed_weights_zero if form.weights_zero == "shared" else 1
+            body[..., self._width :] = self._joined(np.full((self.taps, self.run, 1), factor, I8)).reshape(
+                -1, 1
+            )
+        return packed
+
+    def _spread(self, rows: NDArray[Any], panels: NDArray[Any]) -> None:
+        """From (row, channel) to (group, panel, row, channel)."""
+        by_group = rows.reshape(len(rows), self._stage.groups, -1)
+        whole, rest = divmod(self._stage.width, self._width)
+        blocks = by_group[..., : whole * self._width].reshape(
+            len(rows), self._stage.groups, whole, self._width
+        )
+        panels[:, :whole] = blocks.transpose(1, 2, 0, 3)
+        if rest:
+            panels[:, whole, :, :rest] = by_group[..., -rest:].transpose(1, 0, 2)
+            panels[:, whole, :, rest:] = 0
+
+    def _in_lanes(self, weights: NDArray[Any]) -> NDArray[np.int32]:
+        assert self._stage.weights_quant is not None
+        if FACTOR_DTYPE == I8:
+            return self._joined((weights ^ 128).view(I8) if weights.dtype == U8 else weights)
+        return self._joined(np.subtract(weights, self._stage.weights_quant.zero_point, dtype=FACTOR_DTYPE))
+
+    def _joined(self, factors: NDArray[Any]) -> NDArray[np.int32]:
+        """Neighbours along the run share an int32."""
+        depth = self._form.depth
+        lanes = np.zeros((self.taps, self.steps, factors.shape[-1], depth), FACTOR_DTYPE)
+        for place in range(depth):
+            own = factors[:, place::depth]
+            lanes[:, : own.shape[1], :, place] = own
+        return lanes.view(I32)
+
+    def _words(self, constants: Constants) -> NDArray[np.int32]:
+        """With x and w less their zero points, and x' and w' as the bytes that are multiplied:
+
+        sum(x w) = sum(x' w') - w'_zero sum(x') - x'_zero sum(w).
+        """
+        stage, form, bias = self._stage, self._form, constants.bias
+        words = np.empty((form.head_words, len(bias)), I32)
+        words[0] = self._data.fill(words[1 : 1 + form.epilogue.words], bias)
+        if FACTOR_DTYPE == I8:
+            words[0] -= factor_of(stage.zero, stage.source.dtype) * stage.centred_sums(constants.weights)
+        if form.weights_zero == "by channel":
+            words[-1] = stage.signed_weights_zero
+        return words

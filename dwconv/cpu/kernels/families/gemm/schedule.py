@@ -1,0 +1,78 @@
+"""Cuts a product into tasks that suit the caches."""
+
+import numpy as np
+
+from dwconv.core.stages import Buffer, Gemm, flat_map
+from dwconv.cpu.kernels.buffers import CACHE_LINE
+from dwconv.cpu.kernels.families import mapping
+from dwconv.cpu.kernels.families.gemm.form import Form, Job, choose_form
+from dwconv.cpu.kernels.families.gemm.kernel import write_kernel
+from dwconv.cpu.kernels.families.gemm.packing import Packer
+from dwconv.cpu.kernels.families.map_functions import factor_of
+from dwconv.cpu.kernels.steps import Step
+
+_FIRST_LEVEL = 24 << 10
+_SECOND_LEVEL = 256 << 10
+"""What a block of pixels may take of those caches."""
+_SLACK = 4 * CACHE_LINE
+"""Whole vectors are copied, past the end of a run."""
+
+
+def steps(stage: Gemm) -> list[Step]:
+    form, source, zero, before = choose_form(stage), stage.source, stage.zero, []
+    if form.reading == "taps" and (source.dtype != form.factor or stage.depth % form.depth):
+        source, zero = Buffer(form.factor, source.size + form.depth), factor_of(zero, source.dtype)
+        before = mapping.steps(flat_map("factor", stage.source, source, numbers=(stage.zero,)))
+    packer = Packer(stage, form)
+    size, panel_bytes = form.sums.itemsize, packer.panel_size * form.sums.itemsize
+    row_pitch = {
+        "rows": 0,
+        "copies": stage.depth * form.factor.itemsize,
+        "patches": packer.steps * size,
+        "taps": 8 * stage.taps,
+    }[form.reading]
+    block = _block(stage, form, packer.panels * panel_bytes)
+    products = -(-block // form.rows) * packer.taps * packer.steps
+    padding = np.full(stage.columns.kernel * stage.depth + _SLACK, zero, source.dtype)
+    job = Job(
+        stage.pixels,
+        block,
+        stage.groups,
+        packer.panels,
+        stage.width,
+        panel_bytes,
+        packer.taps,
+        packer.steps * size,
+        stage.depth,
+        row_pitch,
+        source.size * source.dtype.itemsize,
+        stage.groups * stage.width * stage.target.dtype.itemsize,
+        np.array(stage.rows),
+        np.array(stage.columns),
+        padding,
+        stage.zero,
+        -(-panel_bytes // products),
+        packer.settings,
+    )
+    tasks = -(-stage.pixels // block) * stage.groups * packer.panels
+    cycles = tasks * (products + 4 * block // form.rows) * form.rows * form.vectors / 2
+    name, buffers = (
+        f"gemm_{form.reading}_{form.rows}x{form.vectors * form.lanes}",
+        (stage.target, source, packer.buffer),
+    )
+    return [
+        *before,
+        Step(name, write_kernel, form, job, buffers, tasks, cycles, row_pitch and block * row_pitch + _SLACK),
+    ]
+
+
+def _block(stage: Gemm, form: Form, weight_bytes: int) -> int:
+    """Few weights stay in the nearest cache while the pixels stream. Otherwise each panel serves many."""
+    row_bytes = stage.depth * form.factor.itemsize * (stage.taps if form.reading == "patches" else 1)
+    if weight_bytes <= _FIRST_LEVEL:
+        most = _FIRST_LEVEL // 2 // (row_bytes + stage.width * stage.target.dtype.itemsize)
+    else:
+        most = _SECOND_LEVEL // (row_bytes + 8 * stage.taps)
+    tiles = -(-stage.pixels // form.rows)
+    blocks = -(-tiles // max(most // form.rows, 1))
+    return -(-tiles // blocks) * form.rows

@@ -1,0 +1,163 @@
+"""The functions of the map kernel. Each reads its numbers once, and gives what computes a vector."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dwconv.core.stages import Alignment
+from dwconv.cpu.kernels.epilogue.code import round_to_int32
+from dwconv.cpu.kernels.epilogue.uniform import Uniform
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.code import Code
+from dwconv.cpu.kernels.vector.instructions import look_up
+from dwconv.cpu.kernels.vector.memory import load
+from dwconv.cpu.kernels.vector.values import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    DType,
+    Value,
+    at_least,
+    clamp,
+    elementwise,
+    multiply_add,
+    where,
+)
+
+Compute = Callable[..., Value]
+
+
+class Context(NamedTuple):
+    code: Code
+    numbers: Value
+    result: DType
+    finish: Uniform
+
+    def integers(self, count: int) -> list[Value]:
+        return [load(self.numbers + 4 * index, I32) for index in range(count)]
+
+
+def _affine(context: Context) -> Compute:
+    def compute(x: Value, centre: Value, gain: Value, shift: Value) -> Value:
+        if x.dtype.kind == "f":
+            return context.finish(multiply_add(x - centre, gain, shift))
+        # Not fused, so that every processor gives the same bits.
+        return context.finish((x.astype(I32).astype(F32) - centre) * gain + shift)
+
+    return compute
+
+
+def _plain(operation: Callable[..., Value], context: Context) -> Compute:
+    return lambda *sources: context.finish(operation(*sources))
+
+
+def _saturating(name: str, context: Context) -> Compute:
+    return partial(elementwise, f"{'u' if context.result.kind == 'u' else 's'}{name}.sat")
+
+
+def _saturating_multiply(context: Context) -> Compute:
+    dtype = context.result
+    wide, limits = I64 if dtype == I32 else I32, np.iinfo(dtype)
+    return lambda a, b: clamp(a.astype(wide) * b.astype(wide), limits.min, limits.max).astype(dtype)
+
+
+def _aligned_add(context: Context) -> Compute:
+    count = len(Alignment._fields)
+    numbers = context.integers(2 * count)
+
+    def aligned(values: Value, by: Alignment) -> Value:
+        centred = values.astype(I32) - by.zero
+        high = centred * by.high + (centred * by.low + by.nudge >> 11)
+        result: Value = (high + by.half + (high >> 31 & by.away) >> by.shift) * by.sign
+        return result
+
+    return lambda a, b: context.finish(
+        aligned(a, Alignment(*numbers[:count])) + aligned(b, Alignment(*numbers[count:]))
+    )
+
+
+def _centred_multiply(context: Context) -> Compute:
+    a_zero, b_zero = context.integers(2)
+    return lambda a, b: context.finish((a.astype(I32) - a_zero) * (b.astype(I32) - b_zero))
+
+
+def _exact_mean(context: Context) -> Compute:
+    count, addend = (number.astype(F64) for number in context.integers(2))
+
+    def compute(sums: Value) -> Value:
+        mean = (sums.astype(F64) + addend) / count
+        # In float32, a mean near a tie could become one. Its nearest integer cannot, and a tie stays.
+        nearest = round_to_int32(mean, ties_to_even=False).astype(F64)
+        return context.finish(
+            where(elementwise("fabs", mean - nearest).equals(0.5), mean, nearest).astype(F32)
+        )
+
+    return compute
+
+
+def _rescale(rule: str, context: Context) -> Compute:
+    """Between any two integer types, so all in 64 bits."""
+    zero_point, low, high = (number.astype(I64) for number in context.integers(3))
+
+    def half_up(value: Value, bits: Value) -> Value:
+        return value + (value.like(1) << bits >> 1) >> bits
+
+    def compute(x: Value, zero: Value, mantissa: Value, exponent: Value | None = None) -> Value:
+        sums = clamp(x.astype(I64) - zero.astype(I64), -(2**31), 2**31 - 1)
+        if exponent is None:
+            real = sums.astype(I32).astype(F32) * mantissa.view(F32)
+            # From 2**23 up, floats are whole.
+            rounded = round_to_int32(clamp(real, -(2**23), 2**23), rule == "float_even").astype(I64)
+            scaled = where(elementwise("fabs", real) < 2**23, rounded, real.astype(I64))
+        elif rule == "single":
+            scaled = half_up(sums * mantissa.astype(I64), 31 - exponent.astype(I64))
+        else:
+            left, right = at_least(exponent, 0).astype(I64), at_least(-exponent, 0).astype(I64)
+            upper = half_up(sums * mantissa.astype(I64), 31 - left)
+            scaled = half_up(upper + where(right > 0, upper >> 63, 0), right)
+        return clamp(scaled + zero_point, low, high).astype(context.result)
+
+    return compute
+
+
+def as_factor(values: Value, zero: Value) -> Value:
+    """Values in the form that a product takes them: floats as they are, and 8-bit ones as `dot` needs."""
+    if values.dtype.kind == "f":
+        return values
+    if TARGET.dot_depth == 4:
+        return values if values.dtype == U8 else (values ^ -128).view(U8)
+    wide = np.dtype(f"i{4 // TARGET.dot_depth}")
+    return values.astype(wide) - zero.astype(wide)
+
+
+def factor_of(zero: int, dtype: DType) -> int:
+    """What `as_factor` makes of the zero point."""
+    return zero + 128 * (dtype.kind == "i") if TARGET.dot_depth == 4 else 0
+
+
+FUNCTIONS: dict[str, Callable[[Context], Compute]] = {
+    "copy": lambda context: lambda x: x,
+    "table": lambda context: partial(look_up, context.numbers),
+    "value": lambda context: context.finish,
+    "root": partial(_plain, partial(elementwise, "sqrt")),
+    "affine": _affine,
+    "add": partial(_plain, operator.add),
+    "subtract": partial(_plain, operator.sub),
+    "multiply": partial(_plain, operator.mul),
+    "saturating_add": partial(_saturating, "add"),
+    "saturating_subtract": partial(_saturating, "sub"),
+    "saturating_multiply": _saturating_multiply,
+    "aligned_add": _aligned_add,
+    "centred_multiply": _centred_multiply,
+    "exact_mean": _exact_mean,
+    **{
+        f"rescale_{rule}": partial(_rescale, rule)
+        for rule in ("double", "single", "float_even", "float_away")
+    },
+    "factor": lambda context: partial(as_factor, zero=context.integers(1)[0]),
+}

@@ -1,0 +1,55 @@
+"""The transposing kernel, in square tiles. The last tile of an axis steps back to fit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.stages import Transpose
+from dwconv.cpu.kernels.steps import Step, Task, kernel
+from dwconv.cpu.kernels.vector.memory import load, store
+from dwconv.cpu.kernels.vector.values import at_most, lanes_of
+
+_BLOCK = 64
+"""The side of a task, so that whole cache lines are read and written."""
+
+
+class _Job(NamedTuple):
+    rows: Any
+    columns: Any
+    row_blocks: Any
+    column_blocks: Any
+
+
+def steps(stage: Transpose) -> list[Step]:
+    dtype, shortest = stage.source.dtype, min(stage.rows, stage.columns)
+    side = min(16, lanes_of(dtype), 1 << shortest.bit_length() - 1)
+    job = _Job(stage.rows, stage.columns, -(-stage.rows // _BLOCK), -(-stage.columns // _BLOCK))
+    tasks, buffers = stage.outer * job.row_blocks * job.column_blocks, (stage.target, stage.source)
+    return [Step("transpose", _write, (dtype.itemsize, side), job, buffers, tasks, stage.source.size / 2)]
+
+
+@kernel
+def _write(task: Task, form: tuple[int, int]) -> None:
+    code, job, (y, x), (size, side) = task.code, task.job(_Job), task.buffers(2), form
+    low = [lane // 2 + lane % 2 * side for lane in range(side)]
+    high = [lane + side // 2 for lane in low]
+    with code.loop(task.first, task.end) as index:
+        rest, left = index // job.column_blocks, index % job.column_blocks * _BLOCK
+        matrix, top = rest // job.row_blocks * job.rows * job.columns, rest % job.row_blocks * _BLOCK
+        with (
+            code.loop(left, at_most(left + _BLOCK, job.columns), side) as next_column,
+            code.loop(top, at_most(top + _BLOCK, job.rows), side) as next_row,
+        ):
+            row, column = at_most(next_row, job.rows - side), at_most(next_column, job.columns - side)
+            source, target = (
+                x + (matrix + row * job.columns + column) * size,
+                y + (matrix + column * job.rows + row) * size,
+            )
+            tile = [
+                load(source + job.columns * size * line, np.dtype(f"u{size}"), side) for line in range(side)
+            ]
+            for _ in range(side.bit_length() - 1):
+                pairs = zip(tile[: side // 2], tile[side // 2 :], strict=True)
+                tile = [a.shuffle(lanes, b) for a, b in pairs for lanes in (low, high)]
+            for line, vector in enumerate(tile):
+                store(target + job.rows * size * line, vector)

@@ -1,0 +1,80 @@
+"""The typed load and store that the shared kernels use, along a run of neighbouring elements."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.code import Code
+from dwconv.cpu.kernels.vector.instructions import widen_float16
+from dwconv.cpu.kernels.vector.memory import first_lanes, load, masked_load, masked_store, store
+from dwconv.cpu.kernels.vector.values import F16, I32, U16, DType, Operand, Value, at_most, constant, where
+
+
+class Span(NamedTuple):
+    """`lanes` elements from `start` on. With a `mask`, only those that it names exist."""
+
+    start: Value
+    lanes: int
+    mask: Value | None = None
+
+    def load(self, base: Value, dtype: DType) -> Value:
+        """float16 comes as float32, and a missing element as 0."""
+        held, address = U16 if dtype == F16 else dtype, base + self.start * dtype.itemsize
+        if self.mask is None:
+            values = load(address, held, self.lanes)
+        else:
+            values = masked_load(address, self.mask, constant(base.builder, 0, held, self.lanes))
+        return widen_float16(values) if dtype == F16 else values
+
+    def load_centred(self, base: Value, dtype: DType, zero: Value, work: DType) -> Value:
+        """As `work`, and integers less their zero point."""
+        values = self.load(base, dtype)
+        if dtype.kind == "f" or work.itemsize == 1:
+            return values
+        return (values.astype(I32) - zero.astype(I32)).astype(work)
+
+    def store(self, base: Value, values: Value) -> None:
+        address = base + self.start * values.dtype.itemsize
+        if self.mask is None:
+            store(address, values)
+        else:
+            masked_store(address, values, self.mask)
+
+    def present(self, values: Value, otherwise: Operand) -> Value:
+        return values if self.mask is None else where(self.mask, values, otherwise)
+
+    @property
+    def whole(self) -> "Span":
+        """For memory that has room past the end of the run."""
+        return Span(self.start, self.lanes)
+
+
+def sweep(
+    code: Code,
+    count: Value,
+    lanes: int,
+    body: Callable[[Span], None],
+    unroll: int = 1,
+    may_repeat: bool = False,
+) -> None:
+    """`body` over range(count), `unroll` vectors at a time while they last.
+
+    If it `may_repeat` an element, the last vector steps back where masks are slow.
+    """
+    done = code.variable(0)
+
+    def whole_vectors(width: int) -> None:
+        with code.repeat(lambda: done.value + width <= count):
+            body(Span(done.value, width))
+            done.value += width
+
+    if unroll > 1:
+        whole_vectors(lanes * unroll)
+    if may_repeat and not TARGET.masks:
+        with code.repeat(lambda: (done.value < count) & (count >= lanes)):
+            body(Span(at_most(done.value, count - lanes), lanes))
+            done.value += lanes
+    elif unroll == 1 or not TARGET.masks:
+        whole_vectors(lanes)
+    with code.loop(done.value, count, lanes) as index:
+        body(Span(index, lanes, first_lanes(count - index, lanes)))

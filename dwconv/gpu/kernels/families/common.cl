@@ -1,0 +1,81 @@
+// What the shared kernels have in common: indices, and loads and stores of LANES neighbouring elements.
+//
+// WIDE: a count or a size passes 2**31.
+// Every kernel takes its buffers, then `Offsets`, the epilogue's numbers, the `Epilogue` and its geometry.
+
+#if WIDE
+typedef ulong item;
+typedef long position;
+#else
+typedef uint item;
+typedef int position;
+#endif
+
+// In bytes, for each buffer. Each is a multiple of 16.
+typedef struct {
+    long of[6];
+} Offsets;
+
+#define ENDING const global number *restrict numbers, Epilogue epilogue
+
+// The base of one digit of a flat index, with what divides by it in a multiplication.
+typedef struct {
+    ulong value;
+    uint multiplier, shift;
+} Radix;
+
+// Takes the lowest digit off an index.
+INLINE position take_digit(item *index, Radix radix) {
+    item whole = *index;
+#if WIDE
+    *index = whole / radix.value;
+#else
+    *index = (mul_hi(whole, radix.multiplier) + whole) >> radix.shift;
+#endif
+    return whole - *index * (item)radix.value;
+}
+
+// Element `index` onward of a buffer of `type`, whose bytes divide the address. If `is_spread`, one for all.
+#define DEFINE_LOAD(name, result, extract)                                                                  \
+    INLINE void name(result *into, const global uchar *from, long index, int type, bool is_spread) {        \
+        const int bytes = BYTES_OF(type), each = is_spread ? 1 : LEAST(LANES, 16 / bytes);                  \
+        Packet packet;                                                                                      \
+        UNROLLED(lane, LANES) {                                                                             \
+            if (is_spread ? lane == 0 : lane % each == 0)                                                   \
+                packet = load_packet(from + (index + lane) * bytes, each * bytes);                          \
+            into[lane] = extract(&packet, lane % each, type);                                               \
+        }                                                                                                   \
+    }
+DEFINE_LOAD(load_reals, real, real_in)
+DEFINE_LOAD(load_integers, int, integer_in)
+
+// Integers saturate. Into a float32 from integers go the bits.
+INLINE void store_results(global uchar *to, long index, const number *results) {
+    Packet packet = pack_results(results);
+    store_packet(to + index * OUTPUT_BYTES, LANES * OUTPUT_BYTES, &packet);
+}
+
+// Values for an integer result are in its steps.
+INLINE void finish_reals(global uchar *to, long index, const real *values, const Finish *finish, Epilogue epilogue) {
+    number results[LANES];
+    UNROLLED(lane, LANES) {
+#if QUANTIZED
+        float steps = isnan(values[lane]) ? 0 : clamp(values[lane], -0x1p17f, 0x1p17f);
+        results[lane] = (int)(ROUNDING == FLOAT_EVEN ? rint(steps) : round(steps)) + epilogue.zero_point;
+#else
+        results[lane] = values[lane];
+#endif
+        results[lane] = activate(results[lane], finish, epilogue);
+    }
+    store_results(to, index, results);
+}
+
+// NaN in either passes.
+#define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+
+// round(sum / count), with ties as the epilogue's rounding has them.
+INLINE real exact_mean(int sum, uint count) {
+    uint whole = abs(sum) / count, twice_rest = 2 * (abs(sum) - whole * count);
+    whole += twice_rest > count || (twice_rest == count && (ROUNDING != FLOAT_EVEN || whole % 2));
+    return sum < 0 ? -(real)whole : (real)whole;
+}

@@ -1,0 +1,41 @@
+// The largest value, the sum or the sum of squares of each line. OUTPUT is int32 or the type of `real`.
+
+#define REDUCE_MAX 1
+#define REDUCE_SUM 2
+#define REDUCE_SQUARES 3
+
+#if OUTPUT == INT32
+typedef int total;
+#define LOAD load_integers
+#define LOWEST INT_MIN
+#else
+typedef real total;
+#define LOAD load_reals
+#define LOWEST (-INFINITY)
+#endif
+
+#if FUNCTION == REDUCE_MAX
+#define JOIN LARGER
+#else
+#define JOIN SUM
+#endif
+DEFINE_FOLD(fold, total, JOIN)
+
+kernel void reduce(global uchar *restrict y, const global uchar *restrict x, Offsets offsets, ENDING, Geometry g) {
+    local total shared[FOLD_SPACE];
+    Line line = find_line(g);
+    total totals[LANES], values[LANES];
+    UNROLLED(lane, LANES) totals[lane] = FUNCTION == REDUCE_MAX ? LOWEST : 0;
+    EACH_PACKET(line, at) {
+        LOAD(values, x + offsets.of[1], at, INPUT, false);
+        UNROLLED(lane, LANES) {
+            total value = values[lane] - (total)g.zero, term = FUNCTION == REDUCE_SQUARES ? value * value : value;
+            totals[lane] = JOIN(totals[lane], term);
+        }
+    }
+    fold(totals, shared, line.member);
+    global total *to = (global total *)(y + offsets.of[0]) + line.result;
+    if (line.exists && line.member == 0) {
+        UNROLLED(lane, ALONG ? 1 : LANES) to[lane] = OUTPUT == INT32 ? totals[lane] : totals[lane] * (total)g.scale;
+    }
+}

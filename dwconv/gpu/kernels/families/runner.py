@@ -1,0 +1,163 @@
+"""An operator as a few launches of the shared kernels, for device arrays and host arrays."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core import stages
+from dwconv.core.backend import Constants
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.operators.concatenation import ConcatenateSpec
+from dwconv.core.operators.convolution import ConvolutionSpec
+from dwconv.core.operators.spec import Spec
+from dwconv.core.stages import Buffer
+from dwconv.core.tensor import Array, placed
+from dwconv.gpu import _fork
+from dwconv.gpu.kernels import arrays, transfer
+from dwconv.gpu.kernels.device import Device
+from dwconv.gpu.kernels.families.lines import reduce_steps, softmax_steps
+from dwconv.gpu.kernels.families.mapping import map_steps, transpose_steps
+from dwconv.gpu.kernels.families.products import product_steps
+from dwconv.gpu.kernels.families.step import Step
+from dwconv.gpu.kernels.families.windowed import windowed_steps
+from dwconv.gpu.kernels.families.winograd import transform_steps, winograd_steps
+from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_of
+
+_FAMILIES: dict[type, Callable[[Any, Device], list[Step]]] = {
+    stages.Gemm: product_steps,
+    stages.Map: map_steps,
+    stages.Reduce: reduce_steps,
+    stages.Softmax: softmax_steps,
+    stages.TileTransform: transform_steps,
+    stages.Transpose: transpose_steps,
+    stages.Windowed: windowed_steps,
+    stages.Winograd: winograd_steps,
+}
+_NARROW_GROUP = 8
+"""With no more output channels in a group than this, most of a product's tile would be empty."""
+
+
+class _Program(NamedTuple):
+    steps: list[Step]
+    temporaries: list[Buffer]
+    constants: list[Buffer]
+    works_in_place: bool
+
+
+@lru_cache(maxsize=256)
+def _program(spec: Spec, device: Device) -> _Program:
+    if spec.input.dtype == np.float64 and not device.has_float64 and not isinstance(spec, ConcatenateSpec):
+        raise device.failure("take x", "it has no float64; use float32 or backend='cpu'")
+    chosen = spec
+    if isinstance(spec, ConvolutionSpec) and spec.method == "auto":
+        chosen = replace(
+            spec, method="direct" if spec.result.channels <= _NARROW_GROUP * spec.groups else "gemm"
+        )
+    lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
+    steps = [step for stage in lowered for step in _FAMILIES[type(stage)](stage, device)]
+    others = dict.fromkeys(buffer for step in steps for buffer in step.buffers if buffer not in spec.buffers)
+    temporaries, constants = (
+        [buffer for buffer in others if bool(buffer.fill) == kind] for kind in (False, True)
+    )
+    return _Program(steps, temporaries, constants, [type(stage) for stage in lowered] == [stages.Map])
+
+
+class Lowered:
+    """The kernels take dense arrays in C order that start at a multiple of 16 bytes. Others are copied."""
+
+    def __init__(self, spec: Spec, constants: Constants, example: Array | None) -> None:
+        _fork.check()
+        self._spec, self._constants = spec, constants
+        on_host = example is None or isinstance(example, np.ndarray)
+        device = (default_stream() if on_host else stream_of("x", example)).device
+        program = _program(spec, device)
+        self._uploaded(program, device)
+        self.kernel = "+".join(dict.fromkeys(step.name for step in program.steps))
+
+    def run(self, x: Array, out: Array | None, *others: Array) -> Array:
+        _fork.check()
+        first = placed(x, *others)
+        if type(first) is not np.ndarray:
+            return self._run_on(stream_of("x", first), (x, *others), out)
+        result = transfer.download("the result", self._run_on(default_stream(), (x, *others), None))
+        if out is None:
+            return result
+        out[...] = result
+        return out
+
+    def _run_on(self, stream: Stream, inputs: tuple[Array, ...], out: Array | None) -> Array:
+        spec, program = self._spec, _program(self._spec, stream.device)
+        for array in (*inputs, out):
+            if (
+                array is not None
+                and type(array) is not np.ndarray
+                and array.queue is not stream.queue
+                and array.context != stream.queue.context
+            ):
+                raise ArgumentValueError(
+                    "the inputs and out must be in one OpenCL context, got one in another"
+                )
+        y = stream.empty(spec.output.shape, spec.output.dtype) if out is None else out
+        if not y.size:
+            return y
+        inputs = tuple(_dense(stream, array) for array in inputs)
+        if out is not None and not (
+            _is_dense("out", out) and all(_can_write(out, array, program) for array in inputs)
+        ):
+            y = stream.empty(out.shape, out.dtype)
+        held = [y, *inputs, *(stream.empty((buffer.size,), buffer.dtype) for buffer in program.temporaries)]
+        places = {
+            buffer: (array.base_data, array.offset)
+            for buffer, array in zip((*spec.buffers, *program.temporaries), held, strict=True)
+        }
+        places |= self._uploaded(program, stream.device)
+        events = [event for array in held for event in array.events]
+        for step in program.steps:
+            events = [step.enqueue(stream.queue, [places[buffer] for buffer in step.buffers], events)]
+        for array in (y, *inputs):
+            arrays.record(events[0], array, stream)
+        if out is None or y is out:
+            return y
+        arrays.copy(stream, y, out)
+        return out
+
+    def _uploaded(self, program: _Program, device: Device) -> dict[Buffer, tuple[Any, int]]:
+        def upload() -> dict[Buffer, tuple[Any, int]]:
+            return {buffer: _constant(buffer, self._constants, device) for buffer in program.constants}
+
+        return self._constants.packed(tuple(program.constants), upload)
+
+
+def _constant(buffer: Buffer, constants: Constants, device: Device) -> tuple[Any, int]:
+    assert buffer.fill is not None
+    return device.constant(buffer.fill(constants)), 0
+
+
+def _is_dense(name: str, array: Array) -> bool:
+    dense = c_strides(array.shape, array.dtype.itemsize)
+    if array.offset or array.strides != dense:
+        arrays.check_within_buffer(name, array)
+    in_order = array.strides == dense or all(
+        size == 1 or a == b for size, a, b in zip(array.shape, array.strides, dense, strict=True)
+    )
+    return in_order and arrays.locate(array)[1] % 16 == 0
+
+
+def _dense(stream: Stream, array: Array) -> Array:
+    if type(array) is np.ndarray:
+        return transfer.upload(stream, array)
+    if not array.size or _is_dense("x", array):
+        return array
+    dense = stream.empty(array.shape, array.dtype)
+    arrays.copy(stream, array, dense)
+    return dense
+
+
+def _can_write(out: Array, x: Array, program: _Program) -> bool:
+    if not x.size or (out is x and program.works_in_place):
+        return True
+    (x_memory, x_address), (y_memory, y_address) = arrays.locate(x), arrays.locate(out)
+    return x_memory != y_memory or not arrays.overlap(x, x_address, out, y_address)
