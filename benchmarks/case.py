@@ -1,8 +1,9 @@
 """One convolution with its data, in a form that dwconv and every peer can be given."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,10 @@ class Case:
         return int(self.x.shape[self.layout.index("C")])
 
     @property
+    def groups(self) -> int:
+        return self.channels
+
+    @property
     def bytes_moved(self) -> int:
         """Of the output, and of the input pixels that some window covers."""
         pixels = math.prod(len(np.unique(reads)) for reads in self._reads())
@@ -85,8 +90,16 @@ class Case:
         kind = dwconv.DepthwiseConv2D if "H" in self.layout else dwconv.DepthwiseConv1D
         return kind(self.weights, self.bias, backend=backend, **self.options)
 
+    def prepared(self, backend: str, out: Any) -> tuple[str, Callable[[], Any]]:
+        """The kernel's name, and a call with the weights packed."""
+        layer = self.layer(backend)
+        return layer.prepare(self.x).kernel, partial(layer, self.x, out=out)
+
+    def call(self, backend: str) -> Any:
+        return self.function(self.x, self.weights, self.bias, backend=backend, **self.options)
+
     def run(self, backend: str) -> NDArray[Any]:
-        return values(self.function(self.x, self.weights, self.bias, backend=backend, **self.options))
+        return values(self.call(backend))
 
     def filters(self) -> NDArray[Any]:
         """The weights' values as (C*M, 1, KH, KW), the order of PyTorch and ONNX."""

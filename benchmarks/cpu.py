@@ -12,6 +12,7 @@ from tqdm import tqdm
 from benchmarks import report
 from benchmarks.contest import VARIANTS, Timed, contest
 from benchmarks.layers import SUITES
+from benchmarks.other_layers import OTHER_SUITES
 from benchmarks.timing import ROUNDS
 from benchmarks.worker import RUNTIMES, Worker
 
@@ -24,7 +25,11 @@ def main() -> None:
     from dwconv.cpu.kernels.target import TARGET
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
-    for option, choices in (("--suites", SUITES), ("--variants", VARIANTS), ("--runtimes", RUNTIMES)):
+    suites = SUITES | OTHER_SUITES
+    parser.add_argument(
+        "--suites", nargs="+", choices=suites, default=list(SUITES), help="default: all depthwise ones"
+    )
+    for option, choices in (("--variants", VARIANTS), ("--runtimes", RUNTIMES)):
         parser.add_argument(option, nargs="+", choices=choices, default=list(choices), help="default: all")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="default: 1 2")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="of which the best counts")
@@ -50,14 +55,15 @@ def main() -> None:
         layers = [(args.real[0].stem, layer) for layer in real]
         args.variants = [name for name in args.variants if VARIANTS[name].dtype == real[0].output.dtype]
     else:
-        layers = [(suite, layer) for suite in args.suites for layer in SUITES[suite]]
+        layers = [(suite, layer) for suite in args.suites for layer in suites[suite]]
     steps = tqdm([(*named, threads) for named in layers for threads in args.threads], unit="layer")
     results = []
     with ExitStack() as stack:
         workers = {name: stack.enter_context(closing(Worker(name))) for name in args.runtimes}
         for suite, layer, threads in steps:
             steps.set_postfix_str(layer.name)
-            results += contest(suite, layer, args.variants, threads, workers, args.rounds)
+            variants = [name for name in args.variants if suite != "lrn" or "float" in name]
+            results += contest(suite, layer, variants, threads, workers, args.rounds)
 
     machine = f"{TARGET.cpu_name} ({TARGET.description})"
     record = {

@@ -31,17 +31,26 @@ class Layer:
         words += [f"{letter}{value}" for letter, value in extras.items() if value > 1]
         return " ".join(words + ["1-D"] * (self.rank == 1) + ["causal"] * self.causal)
 
+    @property
+    def filters(self) -> int:
+        return self.channels * self.multiplier
+
+    @property
+    def depth(self) -> tuple[int, ...]:
+        """The weights' axis of input channels, if they have one."""
+        return ()
+
     def case(
         self, dtype: str = "float32", layout: str = "NHWC", batch: int = 1, rounding: str = "tflite"
     ) -> Case:
         """Random data, the same on every call. `layout` is "NHWC" or "NCHW", for sequences too."""
         rng = np.random.default_rng(zlib.crc32(self.name.encode()))
         space, window = (self.size,) * self.rank, (self.kernel,) * self.rank
-        filters, taps = self.channels * self.multiplier, math.prod(window)
+        filters, taps = self.filters, math.prod(window) * math.prod(self.depth)
         if layout == "NHWC":
-            x_shape, weights_shape, axis = (batch, *space, self.channels), (*window, filters), -1
+            x_shape, weights_shape, axis = (batch, *space, self.channels), (*window, *self.depth, filters), -1
         else:
-            x_shape, weights_shape, axis = (batch, self.channels, *space), (filters, *window), 0
+            x_shape, weights_shape, axis = (batch, self.channels, *space), (filters, *self.depth, *window), 0
 
         x: Any
         weights: Any

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from benchmarks.case import Case, values
+from benchmarks.other_layers import RESPONSE, ResponseCase
 from benchmarks.paths import Path, aligned, with_byte_types
 
 
@@ -47,7 +48,7 @@ def _build(case: Case) -> bytes:
         "strides": case.stride,
         "dilations": case.dilation,
         "pads": np.transpose(case.padding).ravel().tolist(),
-        "group": case.channels,
+        "group": case.groups,
     }
     if case.out_quant is not None:
         constants = {
@@ -64,13 +65,19 @@ def _build(case: Case) -> bytes:
         nhwc: dict[str, Any] = {"domain": "com.microsoft", "channels_last": 1} if case.channels_last else {}
         nodes = [helper.make_node("QLinearConv", ["x", *constants], ["y"], **window, **nhwc)]
     else:
-        constants = {"weights": case.filters(), "bias": case.bias}
-        nodes = [helper.make_node("Conv", ["x", *constants], ["y"], **window)]
+        name, constants = "Conv", {"weights": case.filters(), "bias": case.bias}
+        if isinstance(case, ResponseCase):
+            name, constants, window = (
+                "LRN",
+                {},
+                dict(zip(("size", "alpha", "beta", "bias"), RESPONSE, strict=True)),
+            )
+        nodes = [helper.make_node(name, ["x", *constants], ["y"], **window)]
         if case.channels_last:
             # The optimizer folds both transposes into the reorders that its blocked kernels need anyway.
             nodes = [
                 helper.make_node("Transpose", ["x"], ["planes"], perm=[0, 3, 1, 2]),
-                helper.make_node("Conv", ["planes", *constants], ["sums"], **window),
+                helper.make_node(name, ["planes", *constants], ["sums"], **window),
                 helper.make_node("Transpose", ["sums"], ["y"], perm=[0, 2, 3, 1]),
             ]
     element = helper.np_dtype_to_tensor_dtype(case.x.dtype)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from openvino import opset13 as ops
 
 from benchmarks.case import Case, values
+from benchmarks.other_layers import RESPONSE, DenseCase, ResponseCase
 from benchmarks.paths import Path, aligned, with_byte_types
 
 _CORE = openvino.Core()
@@ -47,21 +48,32 @@ def _prepare(case: Case, threads: int) -> Path:
 def _build(case: Case) -> Any:
     parameter = ops.parameter(case.x.shape, case.x.dtype)
     x = ops.transpose(parameter, np.array([0, 3, 1, 2])) if case.channels_last else parameter
+    if isinstance(case, ResponseCase):
+        size, *numbers = RESPONSE
+        y = ops.lrn(x, np.array([1]), *numbers, size)
+    else:
+        y = _convolution(x, case)
+    if case.channels_last:
+        y = ops.transpose(y, np.array([0, 2, 3, 1]))
+    return openvino.Model([y], [parameter])
+
+
+def _convolution(x: Any, case: Case) -> Any:
     filters, bias = case.filters(), case.bias
     weights = ops.constant(filters)
     if case.out_quant is not None:
         x = _map_range(ops.convert(x, np.float32), (0, 255), _real_range(case.x.scale, case.x.zero_point))
         weights = _dequantize(weights, case.weights)
         bias = (bias * case.x.scale * case.weights.scale).astype(np.float32)
-    weights = ops.reshape(weights, np.array([case.channels, -1, *filters.shape[1:]]), special_zero=False)
+    if not isinstance(case, DenseCase):
+        weights = ops.reshape(weights, np.array([case.channels, -1, *filters.shape[1:]]), special_zero=False)
     before, after = zip(*case.padding, strict=True)
-    y = ops.group_convolution(x, weights, case.stride, before, after, case.dilation)
+    convolve = ops.convolution if isinstance(case, DenseCase) else ops.group_convolution
+    y = convolve(x, weights, case.stride, before, after, case.dilation)
     y = ops.add(y, bias.reshape(1, -1, 1, 1))
     if case.out_quant is not None:
         y = ops.convert(_map_range(y, _real_range(*case.out_quant), (0, 255)), np.uint8)
-    if case.channels_last:
-        y = ops.transpose(y, np.array([0, 2, 3, 1]))
-    return openvino.Model([y], [parameter])
+    return y
 
 
 def _real_range(scale: float, zero_point: int) -> tuple[float, float]:

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.case import Case, values
+from benchmarks.other_layers import RESPONSE, ResponseCase
 from benchmarks.paths import Path, aligned, with_byte_types
 
 warnings.filterwarnings("ignore", ".*quantized tensor creation functions.*deprecated")
@@ -18,6 +19,13 @@ warnings.filterwarnings("ignore", ".*quantized tensor creation functions.*deprec
 
 def paths(case: Case, threads: int) -> Iterator[Path]:
     torch.set_num_threads(threads)
+    if isinstance(case, ResponseCase):
+        yield _path(
+            "local_response_norm",
+            case,
+            partial(torch.nn.functional.local_response_norm, _input(case), *RESPONSE),
+        )
+        return
     # PyTorch pads both sides alike. Its own "same" does the same work on windows moved by one.
     case = replace(case, padding=tuple(_even(*sides) for sides in case.padding))
     if case.out_quant is None:
@@ -78,7 +86,7 @@ def _window(case: Case) -> dict[str, Any]:
         "stride": list(case.stride),
         "padding": [before for before, _ in case.padding],
         "dilation": list(case.dilation),
-        "groups": case.channels,
+        "groups": case.groups,
     }
 
 

@@ -65,11 +65,11 @@ class Call(NamedTuple):
     out: Tensor | None
     constants: Callable[[], Constants] = lambda: NO_CONSTANTS
 
-    def prepare(self) -> Callable[[], Tensor]:
-        """Compile and pack now. What comes back computes the result from the inputs as they then are."""
+    def prepare(self) -> tuple[Plan, Callable[[], Tensor]]:
+        """Compile and pack now. Gives the plan, and what runs it on the inputs as they then are."""
         first, *others = [item.array() for item in self.inputs]
         plan = Plan(self.spec, self.constants(), self.backend, placed(first, *others))
-        return functools.partial(plan._run, first, self.out, *others)
+        return plan, functools.partial(plan._run, first, self.out, *others)
 
 
 DESCRIBERS: dict[Callable[..., Any], Callable[..., Call]] = {}
@@ -86,7 +86,8 @@ def operator(describe: Callable[Arguments, Call]) -> Callable[Arguments, Tensor]
 
     @functools.wraps(describe)
     def run(*args: Arguments.args, **options: Arguments.kwargs) -> Tensor:
-        return checked(*args, **options).prepare()()
+        _, compute = checked(*args, **options).prepare()
+        return compute()
 
     run.__signature__ = inspect.signature(describe).replace(return_annotation=Tensor)  # type: ignore[attr-defined]
     DESCRIBERS[run] = checked

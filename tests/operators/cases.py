@@ -83,7 +83,7 @@ def zero_point(rng, dtype):
 
 
 def _filters(rng, shape, axis, dtype, weights_dtype):
-    """int8 weights have a scale for each channel, and uint8 ones a zero point. "by channel" ones have both."""
+    """int8 weights have a scale for each channel, uint8 ones a zero point, "by channel" ones both."""
     count = shape[axis]
     if dtype not in BYTES:
         return [tensor(rng, shape, dtype), tensor(rng, count, dtype)]
@@ -97,6 +97,25 @@ def _filters(rng, shape, axis, dtype, weights_dtype):
         "by channel": (scales, rng.integers(0, 256, count), axis),
     }
     return [QTensor(values, *quant[weights_dtype]), rng.integers(-5000, 5000, count, np.int32)]
+
+
+def near_ties(dtype, seed):
+    """(x, weights, bias, options) of a fully connected layer whose sums all lie beside or on a tie.
+
+    Multipliers such as 1/6 are not exact in float64, yet their products round to a tie.
+    """
+    rng = np.random.default_rng(seed)
+    zero = zero_point(rng, dtype)
+    scales = [(0.5, 0.25, 0.25 * rng.integers(1, 99)), rng.uniform(0.5, 1, 3) * (1e-2, 1e-4, 1)][seed % 2]
+    x = QTensor(np.array(zero + np.arange(-1, 2), dtype)[:, None], scales[0], zero)
+    weights = QTensor(np.ones((200, 1), dtype), scales[1])
+    multiplier = np.float64(x.scale) * np.float64(weights.scale) / np.float64(np.float32(scales[2]))
+    return (
+        x,
+        weights,
+        np.rint((np.arange(-100, 100) + 0.5) / multiplier).astype(np.int32),
+        {"out_quant": (scales[2], zero)},
+    )
 
 
 def products_shape(batch, tile, kernel, size, channels):

@@ -55,10 +55,9 @@ class ArithmeticSpec(Spec):
         elif a is None or b is None:
             yield broadcast_map("saturating_" * self.saturates + self.operation, sources, y)
         elif self.operation == "multiply":
-            # LiteRT forms this one multiplier in float32.
-            profile = PROFILES[self.epilogue.rounding]._replace(precision=np.float32)
-            multiplier = profile.multiplier(a.exact_scale * b.exact_scale, self.epilogue.target.scale, np.inf)
-            finish = Finish(self.epilogue, scaled_by(self.epilogue, multiplier))
+            finish = Finish(
+                self.epilogue, scaled_by(self.epilogue, self.multiplier(a.exact_scale * b.exact_scale))
+            )
             yield broadcast_map("centred_multiply", sources, y, finish, (a.zero_point, b.zero_point))
         else:
             common = 2 * max(float(a.scale), float(b.scale)) or 1.0

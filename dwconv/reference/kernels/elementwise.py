@@ -40,8 +40,7 @@ def arithmetic(spec: ArithmeticSpec, constants: Constants, a: NDArray[Any], b: N
     scales = [np.float64(info.quant.scale) for info in spec.inputs if info.quant]
     rounding = epilogue.rounding
     if spec.operation == "multiply":
-        multiplier = np.float32(scales[0]) * np.float32(scales[1]) / epilogue.target.scale
-        return finish(rescale(steps[0] * steps[1], multiplier, rounding), epilogue)
+        return requantization.requantize(steps[0] * steps[1], scales[0], scales[1], epilogue)
     common = 2 * max(scales) or 1.0
     aligning = "tflite-single" if rounding == "tflite-single" else "tflite"
     aligned = [
