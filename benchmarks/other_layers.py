@@ -17,7 +17,7 @@ RESPONSE = (5, 1e-4, 0.75, 2.0)
 """AlexNet's size, alpha, beta and kappa."""
 
 
-def prepare(function: Callable[..., Any], *tensors: Any, **options: Any) -> tuple[str, Callable[[], Any]]:
+def prepare(function: Callable[..., Any], /, *tensors: Any, **options: Any) -> tuple[str, Callable[[], Any]]:
     """The kernel's name, and a call with its arguments checked and its weights packed."""
     plan, run = DESCRIBERS[function](*tensors, **options).prepare()
     return plan.kernel, run
