@@ -4,7 +4,7 @@ A backend has one kernel for each kind of stage. Sizes, strides and offsets coun
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,10 +25,20 @@ class Buffer:
     size: int
     fill: Callable[[Constants], NDArray[Any]] | None = None
 
+    def filled(self, constants: Constants) -> NDArray[Any]:
+        assert self.fill is not None
+        return np.ascontiguousarray(self.fill(constants))
+
 
 def fixed(values: NDArray[Any]) -> Buffer:
     """A constant that the spec alone decides."""
     return Buffer(values.dtype, values.size, lambda _: values)
+
+
+def own_buffers(used: Iterable[Buffer], given: Sequence[Buffer]) -> tuple[list[Buffer], list[Buffer]]:
+    """The temporaries and the constants, each once."""
+    own = dict.fromkeys(buffer for buffer in used if buffer not in given)
+    return [buffer for buffer in own if not buffer.fill], [buffer for buffer in own if buffer.fill]
 
 
 class Finish(NamedTuple):
@@ -56,7 +66,8 @@ class Map(NamedTuple):
     | copy | the bits of x | |
     | table | numbers[x] | 256 bytes |
     | value | x, as a float or an int32 | |
-    | affine | (x - b) * c + d, in floats | |
+    | affine | (x - b) * c + d, of floats | |
+    | linear | x * b + c, of an 8-bit x and in floats | |
     | add, subtract, multiply | floats, or integers that wrap | |
     | saturating_add, ... | integers | |
     | aligned_add | the sum of two aligned 8-bit values | an `Alignment` for each |
@@ -253,10 +264,9 @@ class Gemm(NamedTuple):
         assert self.weights_quant is not None
         return self.weights_quant.zero_point - 128 * (self.weights_dtype == np.uint8)
 
-    def centred_sums(self, weights: NDArray[Any]) -> NDArray[np.int32]:
-        """Of each output channel's 8-bit weights, less their zero point."""
+    def centred(self, sums: NDArray[np.int32]) -> NDArray[np.int32]:
+        """The sums of each output channel's 8-bit weights, with the zero point taken off each weight."""
         assert self.weights_quant is not None
-        sums: NDArray[np.int32] = weights.sum(axis=(0, 1, 2), dtype=np.int32)
         return sums - np.int32(self.taps * self.depth * self.weights_quant.zero_point)
 
     @property

@@ -40,22 +40,23 @@ class BatchNormSpec(Spec):
             most = max(_LONG_ROW // (channels * inner), 1)
             repeats = max(count for count in range(1, most + 1) if outer % count == 0)
         row = repeats * channels * spread
+        function, count = ("affine", 3) if self.input.quant is None else ("linear", 2)
         terms = [
-            (Buffer(real_dtype(x.dtype), row, partial(self._term, index, spread, repeats)), (row, 1))
-            for index in range(3)
+            Buffer(real_dtype(x.dtype), row, partial(self._term, index, spread, repeats))
+            for index in range(count)
         ]
-        yield broadcast_map(
-            "affine", [(x, (outer // repeats, row, inner // spread)), *terms], y, self.finish_reals
-        )
+        sources = [(x, (outer // repeats, row, inner // spread)), *((term, (row, 1)) for term in terms)]
+        yield broadcast_map(function, sources, y, self.finish_reals)
 
     def _term(self, index: int, spread: int, repeats: int, constants: Constants) -> NDArray[Any]:
         mean, deviation, gamma = constants.weights
         with np.errstate(all="ignore"):
             gain = gamma / deviation
-            terms = (mean, gain, constants.bias)
+            terms: Any = (mean, gain, constants.bias)
             if self.input.quant is not None:
-                shift = (constants.bias - mean * gain) * self.steps_per_unit
-                terms = (np.full(len(mean), self.x_quant.zero_point), gain * self.rescaling, shift)
+                at_zero = (constants.bias - mean * gain) * self.steps_per_unit
+                steps = [gain * self.rescaling, at_zero - gain * self.rescaling * self.x_quant.zero_point]
+                terms = np.clip(np.nan_to_num(steps), -(2.0**100), 2.0**100)
             return np.tile(terms[index].astype(real_dtype(self.input.dtype)).repeat(spread), repeats)
 
 

@@ -52,8 +52,9 @@ class Uniform:
         if form.rule is None:
             return finisher.quickly([values])[0]
         if values.dtype.kind == "f":
-            limit = 2**17
-            steps = clamp(where(values.equals(values), values, 0), -limit, limit)
+            # Unlike `clamp`, this leaves no NaN.
+            below = where(values < 2**17, values, 2**17)
+            steps = where(below > -(2**17), below, -(2**17))
             return self.from_steps(round_to_int32(steps, form.rule == "float-even"))
         sums = pieces(values ^ -form.sum_offset, lanes_of(I32))
         assert finisher.needs_care is not None

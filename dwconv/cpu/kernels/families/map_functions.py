@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwconv.core.stages import Alignment
 from dwconv.cpu.kernels.epilogue.code import round_to_int32
 from dwconv.cpu.kernels.epilogue.uniform import Uniform
+from dwconv.cpu.kernels.families import aligned_add
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.instructions import look_up
@@ -42,16 +42,6 @@ class Context(NamedTuple):
         return [load(self.numbers + 4 * index, I32) for index in range(count)]
 
 
-def _affine(context: Context) -> Compute:
-    def compute(x: Value, centre: Value, gain: Value, shift: Value) -> Value:
-        if x.dtype.kind == "f":
-            return context.finish(multiply_add(x - centre, gain, shift))
-        # Not fused, so that every processor gives the same bits.
-        return context.finish((x.astype(I32).astype(F32) - centre) * gain + shift)
-
-    return compute
-
-
 def _plain(operation: Callable[..., Value], context: Context) -> Compute:
     return lambda *sources: context.finish(operation(*sources))
 
@@ -64,21 +54,6 @@ def _saturating_multiply(context: Context) -> Compute:
     dtype = context.result
     wide, limits = I64 if dtype == I32 else I32, np.iinfo(dtype)
     return lambda a, b: clamp(a.astype(wide) * b.astype(wide), limits.min, limits.max).astype(dtype)
-
-
-def _aligned_add(context: Context) -> Compute:
-    count = len(Alignment._fields)
-    numbers = context.integers(2 * count)
-
-    def aligned(values: Value, by: Alignment) -> Value:
-        centred = values.astype(I32) - by.zero
-        high = centred * by.high + (centred * by.low + by.nudge >> 11)
-        result: Value = (high + by.half + (high >> 31 & by.away) >> by.shift) * by.sign
-        return result
-
-    return lambda a, b: context.finish(
-        aligned(a, Alignment(*numbers[:count])) + aligned(b, Alignment(*numbers[count:]))
-    )
 
 
 def _centred_multiply(context: Context) -> Compute:
@@ -145,14 +120,16 @@ FUNCTIONS: dict[str, Callable[[Context], Compute]] = {
     "table": lambda context: partial(look_up, context.numbers),
     "value": lambda context: context.finish,
     "root": partial(_plain, partial(elementwise, "sqrt")),
-    "affine": _affine,
+    "affine": partial(_plain, lambda x, centre, gain, shift: multiply_add(x - centre, gain, shift)),
+    # Not fused, so that every processor gives the same bits.
+    "linear": partial(_plain, lambda x, gain, shift: x.astype(I32).astype(F32) * gain + shift),
     "add": partial(_plain, operator.add),
     "subtract": partial(_plain, operator.sub),
     "multiply": partial(_plain, operator.mul),
     "saturating_add": partial(_saturating, "add"),
     "saturating_subtract": partial(_saturating, "sub"),
     "saturating_multiply": _saturating_multiply,
-    "aligned_add": _aligned_add,
+    "aligned_add": lambda context: aligned_add.compute(context.code, context.numbers, context.finish),
     "centred_multiply": _centred_multiply,
     "exact_mean": _exact_mean,
     **{

@@ -8,6 +8,7 @@ import numpy as np
 from dwconv.core.stages import Map
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
 from dwconv.cpu.kernels.epilogue.uniform import Uniform, uniform_data, uniform_form
+from dwconv.cpu.kernels.families import aligned_add
 from dwconv.cpu.kernels.families.map_functions import FUNCTIONS, Context
 from dwconv.cpu.kernels.steps import Step, Task, kernel
 from dwconv.cpu.kernels.vector.memory import load
@@ -15,6 +16,7 @@ from dwconv.cpu.kernels.vector.runs import Span, sweep
 from dwconv.cpu.kernels.vector.values import F32, F64, Value, at_most, lanes_of, where
 
 _TASK_ELEMENTS = 256
+_AHEAD = 1024
 _IN_OWN_WIDTH = ("copy", "table", "add", "subtract", "saturating_add", "saturating_subtract")
 """These widen no integers."""
 
@@ -52,10 +54,11 @@ def steps(stage: Map) -> list[Step]:
         for axis, size in enumerate(stage.shape[:-1])
     ]
     axes = np.array(outer[::-1] or [[1, *0 * sizes]], np.int64)
+    numbers = aligned_add.numbers(stage) if stage.function == "aligned_add" else stage.numbers
     largest_sum = 2**31 - 1 if stage.function == "value" else 2**29
     job = _Job(
         stage.shape[-1], total, axes, axes.ctypes.data + axes.nbytes, sizes * [view.offset for view in views],
-        stage.numbers, uniform_data(stage.finish, largest_sum),
+        numbers, uniform_data(stage.finish, largest_sum),
     )  # fmt: skip
     buffers, tasks = [view.buffer for view in views], -(-total // _TASK_ELEMENTS)
     return [
@@ -88,6 +91,9 @@ def _write(task: Task, form: _Form) -> None:
                 for index in range(1, count)
             ]
             span.store(addresses[0], compute(*sources))
+            for index in range(count):
+                if index == 0 or (index not in held and dtypes[index] == dtypes[1]):
+                    span.prefetch(addresses[index] + _AHEAD, dtypes[index])
 
         sweep(code, length, lanes, write, unroll)
 

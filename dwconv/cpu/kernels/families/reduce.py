@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dwconv.core.stages import Reduce
+from dwconv.cpu.kernels.families.map_functions import as_factor, factor_of
 from dwconv.cpu.kernels.steps import Step, Task, kernel, real
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, dot
 from dwconv.cpu.kernels.vector.memory import store
 from dwconv.cpu.kernels.vector.runs import Span, sweep
-from dwconv.cpu.kernels.vector.values import Value, across, at_most, lanes_of, larger, pieces
+from dwconv.cpu.kernels.vector.values import I16, I32, U16, Value, across, at_most, lanes_of, larger, pieces
 
 _TASK_COLUMNS = 512
 _UNROLL = 4
@@ -21,6 +24,8 @@ class _Form(NamedTuple):
     source: str
     target: str
     along_vectors: bool
+    sums_bytes: bool
+    """Without widening each to 32 bits. Across vectors the sums then fit 16."""
 
 
 class _Job(NamedTuple):
@@ -34,7 +39,11 @@ class _Job(NamedTuple):
 
 
 def steps(stage: Reduce) -> list[Step]:
-    form = _Form(stage.function, stage.source.dtype.name, stage.target.dtype.name, stage.inner == 1)
+    source, target, along = stage.source.dtype, stage.target.dtype, stage.inner == 1
+    sums_bytes = (stage.function, source.itemsize, target) == ("sum", 1, I32) and (
+        along or stage.chunk <= 256
+    )
+    form = _Form(stage.function, source.name, target.name, along, sums_bytes)
     blocks = -(-stage.inner // _TASK_COLUMNS)
     job = _Job(stage.size, stage.inner, stage.chunk, stage.chunks, blocks, stage.zero, float(stage.scale))
     tasks, buffers = stage.outer * stage.chunks * blocks, (stage.target, stage.source)
@@ -78,6 +87,35 @@ def _write(task: Task, form: _Form) -> None:
 
         sweep(code, columns, lanes, add, _UNROLL, may_repeat=True)
 
+    def bytes_along(start: Value, count: Value, target: Value) -> None:
+        """A dot product with ones takes several bytes for each lane."""
+        total, ones = (
+            code.variable(code.constant(0, work, lanes)),
+            code.constant(1, FACTOR_DTYPE, lanes * TARGET.dot_depth),
+        )
+
+        def add(span: Span) -> None:
+            factors = span.present(as_factor(span.load(start, source), code.constant(0)), 0)
+            for part in pieces(factors.view(I32), lanes):
+                total.value += dot(part.like(0), part, ones.view(I32))
+
+        sweep(code, count, len(ones), add, 2)
+        store(
+            target,
+            across(total.value, operator.add) - (count * (job.zero + factor_of(0, source))).astype(I32),
+        )
+
+    def bytes_down(start: Value, count: Value, target: Value, columns: Value) -> None:
+        halves = I16 if source.kind == "i" else U16
+
+        def add(span: Span) -> None:
+            total = code.variable(code.constant(0, halves, span.lanes))
+            with code.loop(start, start + count * job.inner, job.inner) as row:
+                total.value += span.load(row, source).astype(halves)
+            span.store(target, total.value.astype(I32) - (count * job.zero).astype(I32))
+
+        sweep(code, columns, lanes_of(halves) if TARGET.masks else lanes, add, _UNROLL, may_repeat=True)
+
     line, block = code.variable(task.first // job.blocks), code.variable(task.first % job.blocks)
     outer, chunk = code.variable(line.value // job.chunks), code.variable(line.value % job.chunks)
     with code.loop(task.first, task.end):
@@ -86,7 +124,9 @@ def _write(task: Task, form: _Form) -> None:
         target = y + ((outer.value * job.chunks + chunk.value) * job.inner + column) * work.itemsize
         count = at_most(job.size - first, job.chunk)
         if form.along_vectors:
-            along(start, count, target)
+            (bytes_along if form.sums_bytes else along)(start, count, target)
         else:
-            down(start, count, target, at_most(job.inner - column, _TASK_COLUMNS))
+            (bytes_down if form.sums_bytes else down)(
+                start, count, target, at_most(job.inner - column, _TASK_COLUMNS)
+            )
         code.count_up([(block, job.blocks), (chunk, job.chunks)], outer)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core import stages
 from dwconv.core.backend import Constants
+from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.convolution import ConvolutionSpec
 from dwconv.core.operators.spec import Spec
 from dwconv.core.stages import Buffer
@@ -23,6 +24,7 @@ from dwconv.cpu.kernels.families import (
     window,
     winograd,
 )
+from dwconv.cpu.kernels.families.bands import in_bands
 from dwconv.cpu.kernels.families.methods import with_method
 from dwconv.cpu.kernels.steps import Step
 
@@ -38,59 +40,64 @@ _FAMILIES: dict[type, Callable[[Any], list[Step]]] = {
 }
 
 
+class _Program(NamedTuple):
+    name: str
+    steps: list[tuple[Step, list[int]]]
+    """Each with its buffers' places among the result, the inputs, the constants and the temporaries."""
+    constants: list[Buffer]
+    temporaries: list[Buffer]
+    works_in_place: bool
+
+
 @lru_cache(maxsize=256)
-def _steps(spec: Spec) -> list[Step]:
-    if 0 in spec.output.shape:
-        return []
+def _program(spec: Spec) -> _Program:
     chosen = with_method(spec) if isinstance(spec, ConvolutionSpec) else spec
-    return [step for stage in chosen.lower(*spec.buffers) for step in _FAMILIES[type(stage)](stage)]
+    lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
+    steps = [step for stage in lowered for step in _FAMILIES[type(stage)](stage)]
+    name = "+".join(dict.fromkeys(step.name for step in steps))
+    if isinstance(spec, ConcatenateSpec):
+        steps = in_bands(steps)
+    temporaries, constants = stages.own_buffers(
+        (buffer for step in steps for buffer in step.buffers), spec.buffers
+    )
+    places = {buffer: index for index, buffer in enumerate((*spec.buffers, *constants, *temporaries))}
+    placed = [(step, [places[buffer] for buffer in step.buffers]) for step in steps]
+    return _Program(name, placed, constants, temporaries, [type(stage) for stage in lowered] == [stages.Map])
 
 
 class Lowered:
     """The kernels take dense arrays in C order. Any other goes through a copy."""
 
     def __init__(self, spec: Spec, constants: Constants, example: object) -> None:
-        self._spec, self._steps = spec, _steps(spec)
-        self.kernel = "+".join(dict.fromkeys(step.name for step in self._steps))
-        others = dict.fromkeys(
-            buffer for step in self._steps for buffer in step.buffers if buffer not in spec.buffers
-        )
-        self._constants = {
-            buffer: constants.packed(buffer, partial(_filled, buffer.fill, constants))
-            for buffer in others
-            if buffer.fill
-        }
-        self._temporaries = [buffer for buffer in others if not buffer.fill]
-        self._works_in_place = len(self._steps) == 1 and self.kernel.startswith("map_")
+        self._output, self._program = spec.output, _program(spec)
+        self.kernel = self._program.name
+        self._constants = [
+            constants.packed(buffer, partial(buffer.filled, constants)) for buffer in self._program.constants
+        ]
 
     def run(self, x: NDArray[Any], out: NDArray[Any] | None, *others: NDArray[Any]) -> NDArray[Any]:
-        output = self._spec.output
+        program = self._program
         inputs = [array if array.flags.c_contiguous else _dense(array) for array in (x, *others)]
-        if (
-            out is not None
-            and out.flags.c_contiguous
-            and not any(self._clobbers(out, array) for array in inputs)
-        ):
-            y = out
-        else:
-            y = aligned_empty(output.shape, output.dtype)
-        arrays: dict[Buffer, NDArray[Any]] = dict(zip(self._spec.buffers, (y, *inputs), strict=True))
-        arrays.update(self._constants)
-        for buffer in self._temporaries:
-            arrays[buffer] = aligned_empty((buffer.size,), buffer.dtype)
-        for step in self._steps:
-            step.run(*[arrays[buffer] for buffer in step.buffers])
+        y = (
+            out
+            if out is not None and self._can_write(out, inputs)
+            else aligned_empty(self._output.shape, self._output.dtype)
+        )
+        arrays = [y, *inputs, *self._constants]
+        for buffer in program.temporaries:
+            arrays.append(aligned_empty((buffer.size,), buffer.dtype))
+        for step, places in program.steps:
+            step.run(*[arrays[place] for place in places])
         if out is None or y is out:
             return y
         out[...] = y
         return out
 
-    def _clobbers(self, out: NDArray[Any], x: NDArray[Any]) -> bool:
-        return not (out is x and self._works_in_place) and np.may_share_memory(out, x)
-
-
-def _filled(fill: Callable[[Constants], NDArray[Any]], constants: Constants) -> NDArray[Any]:
-    return np.ascontiguousarray(fill(constants))
+    def _can_write(self, out: NDArray[Any], inputs: list[NDArray[Any]]) -> bool:
+        for x in inputs:
+            if not (out is x and self._program.works_in_place) and np.may_share_memory(out, x):
+                return False
+        return out.flags.c_contiguous
 
 
 def _dense(array: NDArray[Any]) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from dwconv.core.stages import Softmax
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
 from dwconv.cpu.kernels.epilogue.uniform import Uniform, uniform_data, uniform_form
 from dwconv.cpu.kernels.steps import Step, Task, kernel, real
+from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.functions import exp
 from dwconv.cpu.kernels.vector.instructions import gather, multiply_high
 from dwconv.cpu.kernels.vector.memory import first_lanes
@@ -35,6 +36,7 @@ _LONG = 1024
 class _Form(NamedTuple):
     dtype: str
     along_vectors: bool
+    lanes: int
     is_long: bool
     epilogue: EpilogueForm | None
     """None for the integer method."""
@@ -51,8 +53,10 @@ class _Job(NamedTuple):
 
 def steps(stage: Softmax) -> list[Step]:
     work, along = real_dtype(stage.source.dtype), stage.inner == 1
-    form = _Form(stage.source.dtype.name, along, stage.size > _LONG, uniform_form(stage.finish))
     lanes = lanes_of(work)
+    if (stage.size if along else stage.inner) >= 16 * lanes:
+        lanes *= 4 if TARGET.masks else 1
+    form = _Form(stage.source.dtype.name, along, lanes, stage.size > _LONG, uniform_form(stage.finish))
     blocks = -(-stage.inner // lanes)
     job = _Job(
         stage.size,
@@ -82,12 +86,18 @@ class _Line:
 
     def __init__(self, task: Task, form: _Form, job: _Job, index: Value, lanes: int) -> None:
         self._code, self._job, self._along, self._lanes = task.code, job, form.along_vectors, lanes
-        self._itemsize = np.dtype(form.dtype).itemsize
+        self._dtype = np.dtype(form.dtype)
         outer, column = (index, 0) if self._along else (index // job.blocks, index % job.blocks * lanes)
         self._y, self._x = (
-            base + (outer * job.size * job.inner + column) * self._itemsize for base in task.buffers(2)
+            base + (outer * job.size * job.inner + column) * self._dtype.itemsize for base in task.buffers(2)
         )
         self._columns = job.inner - column
+
+    def prefetch_next(self, place: _Place) -> None:
+        """The same place of the next line, while this one is computed."""
+        distance = (self._job.size if self._along else self._lanes) * self._dtype.itemsize
+        for base in (place.x, place.y):
+            place.span.prefetch(base + distance, self._dtype, level=2)
 
     def each(self, body: Callable[[_Place], None]) -> None:
         code, job, lanes = self._code, self._job, self._lanes
@@ -123,7 +133,7 @@ def _write(task: Task, form: _Form) -> None:
     code, job, dtype = task.code, task.job(_Job), np.dtype(form.dtype)
     work, finish = real_dtype(dtype), Uniform(code, form.epilogue, job.epilogue)
     with code.loop(task.first, task.end) as index:
-        line = _Line(task, form, job, index, lanes_of(work))
+        line = _Line(task, form, job, index, form.lanes)
         if form.epilogue is None:
             _in_integers(task, line, dtype)
         else:
@@ -138,6 +148,7 @@ def _in_floats(task: Task, job: _Job, line: _Line, dtype: DType, sums: DType, fi
         distance = place.span.present(place.span.load(place.x, dtype).astype(work) - top, 0)
         values = exp(distance * real(job.sharpness, work))
         place.kept.store(task.scratch, values)
+        line.prefetch_next(place)
         return values
 
     factor = (real(job.scale, sums) / line.fold(power, operator.add, 0, sums)).astype(work)
@@ -151,6 +162,7 @@ def _in_integers(task: Task, line: _Line, dtype: DType) -> None:
     def power(place: _Place) -> Value:
         values = gather(powers, I32, top - place.span.load(place.x, dtype).astype(I32) & 255)
         place.kept.store(task.scratch, values)
+        line.prefetch_next(place)
         return (values >> 11) + 1 >> 1
 
     # From a sum of 2**28 on, every result is 0.

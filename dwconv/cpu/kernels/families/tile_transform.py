@@ -108,6 +108,8 @@ def _write(task: Task, form: _Form) -> None:
         sources = _addresses(code, x, load_record(job.source, _Grid), tile, inward, job.zeros)
         targets = _addresses(code, y, load_record(job.target, _Grid), tile, outward, job.discarded)
 
+        next_tile = load_record(job.target, _Grid).tile_column
+
         def transform(span: Span) -> None:
             columns = [
                 _multiply(
@@ -119,7 +121,9 @@ def _write(task: Task, form: _Form) -> None:
             for i, values in enumerate(zip(*columns, strict=True)):
                 for j, value in enumerate(_multiply(form.right, values)):
                     result = finish(value + span.load(bias, work) if form.has_bias else value)
-                    span.store(load(targets + 8 * (i * outward[1] + j)), result)
+                    target = load(targets + 8 * (i * outward[1] + j))
+                    span.store(target, result)
+                    span.prefetch(target + next_tile, result.dtype)
 
         sweep(code, job.channels, lanes_of(work), transform, may_repeat=True)
         code.count_up([(column, job.tile_columns), (row, job.tile_rows)], image)

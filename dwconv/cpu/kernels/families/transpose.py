@@ -6,7 +6,7 @@ import numpy as np
 
 from dwconv.core.stages import Transpose
 from dwconv.cpu.kernels.steps import Step, Task, kernel
-from dwconv.cpu.kernels.vector.memory import load, store
+from dwconv.cpu.kernels.vector.memory import load, prefetch, store
 from dwconv.cpu.kernels.vector.values import at_most, lanes_of
 
 _BLOCK = 64
@@ -48,6 +48,8 @@ def _write(task: Task, form: tuple[int, int]) -> None:
             tile = [
                 load(source + job.columns * size * line, np.dtype(f"u{size}"), side) for line in range(side)
             ]
+            for line in range(side):
+                prefetch(source + job.columns * size * line + _BLOCK * size, level=2)
             for _ in range(side.bit_length() - 1):
                 pairs = zip(tile[: side // 2], tile[side // 2 :], strict=True)
                 tile = [a.shuffle(lanes, b) for a, b in pairs for lanes in (low, high)]

@@ -52,13 +52,12 @@ def steps(stage: Winograd) -> list[Step]:
     packed = product.buffers[2]
 
     def pack(constants: Constants) -> NDArray[Any]:
-        assert packed.fill is not None
         weights, transformed = (
             np.ascontiguousarray(constants.weights),
             aligned_empty((1, 1, whole.depth, whole.groups * whole.width), work),
         )
         filters.run(transformed, weights, weights)
-        return packed.fill(Constants(transformed, np.zeros(transformed.shape[-1], work)))
+        return packed.filled(Constants(transformed, np.zeros(transformed.shape[-1], work)))
 
     spectrum_bytes, product_bytes = (buffer.size // block * work.itemsize for buffer in (spectra, products))
     start = -(-block * spectrum_bytes // CACHE_LINE) * CACHE_LINE

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
-from llvmlite import ir
 
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
@@ -15,6 +14,7 @@ from dwconv.cpu.kernels.vector.values import (
     F32,
     I16,
     I32,
+    I64,
     U8,
     U16,
     U32,
@@ -225,23 +225,39 @@ def _look_up_in_sixteenths(table: Value, index: Value) -> Value:
 
 def gather(address: Value, dtype: DType, index: Value) -> Value:
     """The elements at these int32 indices."""
-    builder, lanes = address.builder, len(index)
-    addresses = (index.astype(address.dtype) * dtype.itemsize + address).llvm
-    element = llvm_type(dtype, None)
-    pointers = address.new(builder.inttoptr(addresses, ir.VectorType(element.as_pointer(), lanes)))
-    options = (constant(builder, *option) for option in ((1, I32), (True, BOOL, lanes), (0, dtype, lanes)))
-    return intrinsic(f"masked.gather.{{}}.v{lanes}p0", dtype, lanes, pointers, *options)
-
-
-def gather_near(address: Value, dtype: DType, index: Value) -> Value:
-    """`gather` of one register, where two registers from `address` can be read and hold every index."""
     lanes = len(index)
-    if dtype != F32 or TARGET.vector_bits == 128:
+    if dtype.itemsize != 4 or TARGET.vector_bits == 128:
+        return concatenate(
+            [load(address + index[lane].astype(I64) * dtype.itemsize, dtype, 1) for lane in range(lanes)]
+        )
+    if lanes > lanes_of(I32):
+        return concatenate([gather(address, dtype, part) for part in pieces(index, lanes_of(I32))])
+    name, mask, scale = (
+        ("avx512.mask.gather.dpi.512", BOOL, I32) if lanes == 16 else ("avx2.gather.d.d.256", I32, U8)
+    )
+    options = constant(address.builder, -1, mask, lanes), constant(address.builder, 4, scale)
+    start = pointer(address, llvm_type(U8, None))
+    return intrinsic("x86." + name, I32, lanes, opaque(index.like(0)), start, index, *options).view(dtype)
+
+
+def gather_near(address: Value, dtype: DType, index: Value, registers: int) -> Value:
+    """`gather` of one register, where 1 or 2 `registers` from `address` can be read and hold every index.
+
+    Bytes need `TARGET.byte_permutes`, and have bytes as their index.
+    """
+    lanes = len(index)
+    if dtype.itemsize == 8 or TARGET.vector_bits == 128:
         return gather(address, dtype, index)
-    low, high = load(address, F32, lanes), load(address + 4 * lanes, F32, lanes)
-    if lanes == 16:
-        return intrinsic("x86.avx512.vpermi2var.ps.512", F32, 16, low, index, high)
-    return where(index < 8, *(intrinsic("x86.avx2.permps", F32, 8, half, index) for half in (low, high)))
+    parts = [load(address + lanes * dtype.itemsize * part, dtype, lanes) for part in range(registers)]
+    if TARGET.vector_bits == 256:
+        picked = [intrinsic("x86.avx2.permps", F32, 8, part, index) for part in parts]
+        return where(index < 8, picked[0], picked[-1])
+    if registers == 1:
+        return intrinsic(
+            f"x86.avx512.permvar.{'sf' if dtype == F32 else 'qi'}.512", dtype, lanes, parts[0], index
+        )
+    name = f"x86.avx512.vpermi2var.{'ps' if dtype == F32 else 'qi'}.512"
+    return intrinsic(name, dtype, lanes, parts[0], index, parts[1])
 
 
 def widen_float16(bits: Value) -> Value:

@@ -80,7 +80,7 @@ def store_first(address: Value, value: Value, count: int) -> None:
 
 def first_lanes(count: Value, lanes: int) -> Value:
     """The mask of the lanes below `count`, which may be negative or large."""
-    index = np.dtype("i1" if lanes > lanes_of(I32) else "i4")
+    index = np.dtype("i2" if lanes > 64 else "i1" if lanes > lanes_of(I32) else "i4")
     return constant(count.builder, range(lanes), index, lanes) < clamp(count, 0, lanes).astype(index)
 
 

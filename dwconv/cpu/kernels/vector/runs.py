@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dwconv.cpu.kernels.buffers import CACHE_LINE
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.instructions import widen_float16
-from dwconv.cpu.kernels.vector.memory import first_lanes, load, masked_load, masked_store, store
+from dwconv.cpu.kernels.vector.memory import first_lanes, load, masked_load, masked_store, prefetch, store
 from dwconv.cpu.kernels.vector.values import F16, I32, U16, DType, Operand, Value, at_most, constant, where
 
 
@@ -39,6 +40,10 @@ class Span(NamedTuple):
             store(address, values)
         else:
             masked_store(address, values, self.mask)
+
+    def prefetch(self, base: Value, dtype: DType, level: int = 1) -> None:
+        for offset in range(0, self.lanes * dtype.itemsize, CACHE_LINE):
+            prefetch(base + self.start * dtype.itemsize + offset, level)
 
     def present(self, values: Value, otherwise: Operand) -> Value:
         return values if self.mask is None else where(self.mask, values, otherwise)
@@ -76,5 +81,13 @@ def sweep(
             done.value += lanes
     elif unroll == 1 or not TARGET.masks:
         whole_vectors(lanes)
+    else:
+        # The rest goes at once, in the fewest vectors that hold it.
+        width, rest = lanes * unroll, count - done.value
+        while width >= lanes:
+            with code.when((rest <= width) & (rest > width // 2 * (width > lanes))):
+                body(Span(done.value, width, first_lanes(rest, width)))
+            width //= 2
+        return
     with code.loop(done.value, count, lanes) as index:
         body(Span(index, lanes, first_lanes(count - index, lanes)))

@@ -119,5 +119,5 @@ def _weights(stage: Gemm, steps: int, pitch: int, constants: Constants) -> NDArr
 def _numbers(stage: Gemm, constants: Constants) -> NDArray[Any]:
     if stage.weights_quant is None:
         return constants.bias
-    offset = -stage.zero * stage.centred_sums(constants.weights)
+    offset = -stage.zero * stage.centred(constants.weights.sum(axis=(0, 1, 2), dtype=np.int32))
     return epilogue.integer_numbers(constants.bias, offset, stage.largest_sum, stage.finish.numbers)

@@ -58,9 +58,8 @@ def _program(spec: Spec, device: Device) -> _Program:
         )
     lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
     steps = [step for stage in lowered for step in _FAMILIES[type(stage)](stage, device)]
-    others = dict.fromkeys(buffer for step in steps for buffer in step.buffers if buffer not in spec.buffers)
-    temporaries, constants = (
-        [buffer for buffer in others if bool(buffer.fill) == kind] for kind in (False, True)
+    temporaries, constants = stages.own_buffers(
+        (buffer for step in steps for buffer in step.buffers), spec.buffers
     )
     return _Program(steps, temporaries, constants, [type(stage) for stage in lowered] == [stages.Map])
 
@@ -126,14 +125,11 @@ class Lowered:
 
     def _uploaded(self, program: _Program, device: Device) -> dict[Buffer, tuple[Any, int]]:
         def upload() -> dict[Buffer, tuple[Any, int]]:
-            return {buffer: _constant(buffer, self._constants, device) for buffer in program.constants}
+            return {
+                buffer: (device.constant(buffer.filled(self._constants)), 0) for buffer in program.constants
+            }
 
         return self._constants.packed(tuple(program.constants), upload)
-
-
-def _constant(buffer: Buffer, constants: Constants, device: Device) -> tuple[Any, int]:
-    assert buffer.fill is not None
-    return device.constant(buffer.fill(constants)), 0
 
 
 def _is_dense(name: str, array: Array) -> bool:

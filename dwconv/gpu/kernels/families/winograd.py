@@ -58,7 +58,6 @@ def winograd_steps(stage: Winograd, device: Device) -> list[Step]:
     work, channels = weights.dtype, stage.product.groups * stage.product.width
 
     def pack(constants: Constants) -> NDArray[Any]:
-        assert weights.fill is not None
         transformed = np.empty((1, 1, stage.product.depth, channels), work)
         with device.failing_to("transform the weights"):
             queue = cl.CommandQueue(device.context, device.cl_device)
@@ -69,7 +68,7 @@ def winograd_steps(stage: Winograd, device: Device) -> list[Step]:
             ]
             done = filters.enqueue(queue, [(place, 0) for place in filled], [])
             cl.enqueue_copy(queue, transformed, memory, wait_for=[done])
-        return weights.fill(Constants(transformed, constants.bias))
+        return weights.filled(Constants(transformed, constants.bias))
 
     no_bias = Buffer(work, numbers.size, lambda _: np.zeros(channels, work))
     product.buffers = (*arrays, Buffer(work, weights.size, pack), no_bias)

@@ -6,6 +6,7 @@ from operator import or_
 
 import numpy as np
 
+from dwconv.cpu.kernels.buffers import CACHE_LINE
 from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
 from dwconv.cpu.kernels.families.gemm.form import Form, Job
 from dwconv.cpu.kernels.families.gemm.reading import Block
@@ -69,6 +70,7 @@ class _Panel:
         with code.loop(0, block.count, form.rows) as top:
             # Rows past the last repeat it, and so store the same values in the same place.
             rows = [at_most(top + row, block.count - 1) for row in range(form.rows)]
+            self._prefetch_next(block, y, top)
             tile = self._multiply(block, rows, ahead)
             count = at_most(block.count - top, form.rows)
             if form.epilogue.function not in _CHEAP:
@@ -79,6 +81,14 @@ class _Panel:
                 if form.epilogue.words or not TARGET.masks:
                     with code.when(~is_usual, likely=False):
                         self._store_in_a_loop(tile, y + top * job.y_pitch, count)
+
+    def _prefetch_next(self, block: Block, y: Value, top: Value) -> None:
+        """The lines that the next tile writes."""
+        form = self._form
+        size = form.vectors * form.lanes * np.dtype(form.epilogue.dtype).itemsize
+        for row in range(form.rows):
+            for offset in range(0, size, CACHE_LINE):
+                prefetch(y + (top + form.rows + row) * self._job.y_pitch + offset)
 
     def _word(self, vector: Value | int, word: int) -> Value:
         return load(

@@ -1,18 +1,21 @@
 """Weights in panels: each has the constants of its channels, then their weights in the order of use."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
-from dwconv.core.stages import Buffer, Gemm
+from dwconv.core.stages import Buffer, Gemm, Reduce, Transpose
 from dwconv.cpu.kernels.buffers import aligned_empty
 from dwconv.cpu.kernels.epilogue.data import IntegerData, float_settings
+from dwconv.cpu.kernels.families import reduce, transpose
 from dwconv.cpu.kernels.families.gemm.form import Form
 from dwconv.cpu.kernels.families.map_functions import factor_of
+from dwconv.cpu.kernels.steps import Step
 from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
-from dwconv.cpu.kernels.vector.values import I8, I32, U8
+from dwconv.cpu.kernels.vector.values import I8, I32, U8, DType
 
 
 class Packer:
@@ -40,9 +43,12 @@ class Packer:
         packed = aligned_empty((stage.groups, self.panels, self.panel_size), form.sums)
         head = packed[..., : self._head].reshape(stage.groups, self.panels, form.head_words, self._width)
         body = packed[..., self._head :].reshape(stage.groups, self.panels, self.taps * self.steps, -1)
-        weights, words = constants.weights.reshape(self.taps, self.run, -1), constants.bias[None]
+        weights, words = (
+            _channels_last(constants.weights).reshape(self.taps, self.run, -1),
+            constants.bias[None],
+        )
         if form.sums == I32:
-            weights, words = self._in_lanes(weights), self._words(constants)
+            weights, words = self._in_lanes(weights), self._words(weights, constants.bias)
         self._spread(words, head)
         self._spread(weights.reshape(self.taps * self.steps, -1), body[..., : self._width])
         if form.weights_zero is not None:
@@ -73,22 +79,58 @@ class Packer:
     def _joined(self, factors: NDArray[Any]) -> NDArray[np.int32]:
         """Neighbours along the run share an int32."""
         depth = self._form.depth
-        lanes = np.zeros((self.taps, self.steps, factors.shape[-1], depth), FACTOR_DTYPE)
-        for place in range(depth):
-            own = factors[:, place::depth]
-            lanes[:, : own.shape[1], :, place] = own
-        return lanes.view(I32)
+        if self.run % depth:
+            factors = np.concatenate([factors, np.zeros_like(factors[:, :1]).repeat(-self.run % depth, 1)], 1)
+        return _transposed(factors.reshape(-1, depth, factors.shape[-1])).view(I32)
 
-    def _words(self, constants: Constants) -> NDArray[np.int32]:
+    def _words(self, weights: NDArray[Any], bias: NDArray[np.int32]) -> NDArray[np.int32]:
         """With x and w less their zero points, and x' and w' as the bytes that are multiplied:
 
         sum(x w) = sum(x' w') - w'_zero sum(x') - x'_zero sum(w).
         """
-        stage, form, bias = self._stage, self._form, constants.bias
+        stage, form = self._stage, self._form
         words = np.empty((form.head_words, len(bias)), I32)
         words[0] = self._data.fill(words[1 : 1 + form.epilogue.words], bias)
         if FACTOR_DTYPE == I8:
-            words[0] -= factor_of(stage.zero, stage.source.dtype) * stage.centred_sums(constants.weights)
+            sums = _column_sums(weights.reshape(-1, len(bias)))
+            words[0] -= factor_of(stage.zero, stage.source.dtype) * stage.centred(sums)
         if form.weights_zero == "by channel":
             words[-1] = stage.signed_weights_zero
         return words
+
+
+# A function call packs every time, and NumPy takes several times as long as the product over these.
+
+
+def _channels_last(weights: NDArray[Any]) -> NDArray[Any]:
+    by_filter = weights.transpose(3, 2, 0, 1)
+    if weights.flags.c_contiguous or not by_filter.flags.c_contiguous:
+        return weights
+    turned = _transposed(by_filter.reshape(1, len(by_filter), -1))
+    return turned.reshape(*by_filter.shape[1:], -1).transpose(1, 2, 0, 3)
+
+
+def _transposed(matrices: NDArray[Any]) -> NDArray[Any]:
+    outer, rows, columns = matrices.shape
+    result = np.empty((outer, columns, rows), matrices.dtype)
+    _transposer(outer, rows, columns, matrices.dtype).run(result, np.ascontiguousarray(matrices))
+    return result
+
+
+def _column_sums(matrix: NDArray[Any]) -> NDArray[np.int32]:
+    sums = np.empty(matrix.shape[1], I32)
+    _summer(*matrix.shape, matrix.dtype).run(sums, np.ascontiguousarray(matrix))
+    return sums
+
+
+@lru_cache(maxsize=256)
+def _transposer(outer: int, rows: int, columns: int, dtype: DType) -> Step:
+    buffer = Buffer(dtype, outer * rows * columns)
+    return transpose.steps(Transpose(outer, rows, columns, buffer, buffer))[0]
+
+
+@lru_cache(maxsize=256)
+def _summer(rows: int, columns: int, dtype: DType) -> Step:
+    return reduce.steps(
+        Reduce("sum", 1, rows, columns, rows, Buffer(dtype, rows * columns), Buffer(I32, columns), 0, 1)
+    )[0]

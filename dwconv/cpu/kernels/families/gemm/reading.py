@@ -1,7 +1,6 @@
 """Writes how a block of pixels is made ready for the product, and where its rows then lie."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from dwconv.cpu.kernels.families.map_functions import as_factor
 from dwconv.cpu.kernels.steps import Task
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
 from dwconv.cpu.kernels.vector.runs import Span, sweep
-from dwconv.cpu.kernels.vector.values import U64, Value, lanes_of, where
+from dwconv.cpu.kernels.vector.values import U64, Value, at_least, at_most, lanes_of, where
 
 
 class Block:
@@ -30,8 +29,7 @@ class Block:
         if reading == "copies":
             self._copy(self._x + self._first * self._pixel_bytes, self._scratch, self.count * job.channels)
         elif reading != "rows":
-            with self._windows() as (target, rows, columns, corner):
-                (self._list_taps if reading == "taps" else self._gather)(target, rows, columns, corner)
+            self._visit_windows()
 
     def row(self, index: Value, tap: Value) -> Value:
         """The address of a pixel's factors."""
@@ -40,18 +38,31 @@ class Block:
         address = self._scratch + index * self._job.row_pitch
         return load(address + 8 * tap) if self._form.reading == "taps" else address
 
-    @contextmanager
-    def _windows(self) -> Iterator[tuple[Value, Window, Window, tuple[Value, Value, Value]]]:
-        """A loop over the pixels. The corner of a window is (image, row, column)."""
+    def _visit_windows(self) -> None:
+        """The corner of a window is (image, row, column)."""
         code, job = self._code, self._job
         rows, columns = load_record(job.rows, Window), load_record(job.columns, Window)
-        line = self._first // columns.out
+        line, done = self._first // columns.out, code.variable(0)
         image, row, column = map(
             code.variable, (line // rows.out, line % rows.out, self._first % columns.out)
         )
-        with code.loop(self._scratch, self._scratch + self.count * job.row_pitch, job.row_pitch) as target:
-            top, left = row.value * rows.stride - rows.before, column.value * columns.stride - columns.before
-            yield target, rows, columns, (image.value, top, left)
+        with code.repeat(lambda: done.value < self.count):
+            corner = (
+                image.value,
+                row.value * rows.stride - rows.before,
+                column.value * columns.stride - columns.before,
+            )
+            target = self._scratch + done.value * job.row_pitch
+            if self._form.reading == "taps":
+                self._list_taps(target, rows, columns, corner)
+            else:
+                most = at_most(self.count - done.value, columns.out - column.value)
+                count = self._gather_inside(target, rows, columns, corner, most)
+                with code.when(count.equals(0)):
+                    self._gather(target, rows, columns, corner)
+                done.value += at_least(count - 1, 0)
+                column.value += at_least(count - 1, 0)
+            done.value += 1
             code.count_up([(column, columns.out), (row, rows.out)], image)
 
     def _locator(
@@ -76,18 +87,53 @@ class Block:
                 store(target + 8 * (i * columns.kernel + j), locate(j))
 
     def _gather(self, target: Value, rows: Window, columns: Window, corner: tuple[Value, ...]) -> None:
-        code, job, left = self._code, self._job, corner[2]
-        # Where the taps of a kernel row lie side by side, they are one run.
-        is_one_run = (
-            (job.groups * columns.dilation).equals(1) & (left >= 0) & (left + columns.kernel <= columns.size)
-        )
-        taps = where(is_one_run, left.like(columns.kernel), 1)
-        length, position = taps * job.channels, code.variable(target)
+        code, job, size = self._code, self._job, self._form.factor.itemsize
+        position = code.variable(target)
         with code.loop(0, rows.kernel) as i:
             locate = self._locator(rows, columns, corner, i)
-            with code.loop(0, columns.kernel, taps) as j:
-                self._copy(locate(j), position.value, length)
-                position.value += length * self._form.factor.itemsize
+            with code.loop(0, columns.kernel) as j:
+                self._copy(locate(j), position.value, job.channels)
+                position.value += job.channels * size
+
+    def _gather_inside(
+        self, target: Value, rows: Window, columns: Window, corner: tuple[Value, ...], most: Value
+    ) -> Value:
+        """Gathers windows from this one along its row, while each kernel row is one run of the input.
+
+        Gives their number, which may be 0.
+        """
+        code, job, (image, top, left), lanes = self._code, self._job, corner, lanes_of(self._form.factor)
+        row_bytes, length = columns.size * self._pixel_bytes, columns.kernel * job.channels
+        first = self._x + (image * rows.size + top) * row_bytes + left * self._pixel_bytes
+        span = (rows.kernel - 1) * rows.dilation + 1
+        room = columns.size - columns.kernel - left
+        # Whole vectors are read, which must end within the input.
+        is_inside = (
+            (job.groups * columns.dilation).equals(1)
+            & (top >= 0)
+            & (top + span <= rows.size)
+            & (left >= 0)
+            & (room >= 0)
+        )
+        is_inside &= (
+            first
+            + (span - 1) * row_bytes
+            + (room + columns.kernel) * self._pixel_bytes
+            + lanes * self._dtype.itemsize
+            <= self._x_end
+        )
+        count = code.variable(0)
+        with code.when(is_inside):
+            count.value = at_most(room // columns.stride + 1, most)
+            with code.loop(0, rows.kernel) as i, code.loop(0, length, lanes) as start:
+                source = code.variable(first + i * rows.dilation * row_bytes)
+                places = target + i * length * self._form.factor.itemsize
+                with code.loop(places, places + count.value * job.row_pitch, job.row_pitch) as place:
+                    Span(start, lanes).store(
+                        place, as_factor(Span(start, lanes).load(source.value, self._dtype), job.zero)
+                    )
+                    source.value += columns.stride * self._pixel_bytes
+        return count.value
 
     def _copy(self, source: Value, target: Value, length: Value) -> None:
         """It may write past the end, and reads past it while that is within the input."""

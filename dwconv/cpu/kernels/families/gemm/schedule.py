@@ -10,6 +10,7 @@ from dwconv.cpu.kernels.families.gemm.kernel import write_kernel
 from dwconv.cpu.kernels.families.gemm.packing import Packer
 from dwconv.cpu.kernels.families.map_functions import factor_of
 from dwconv.cpu.kernels.steps import Step
+from dwconv.cpu.kernels.vector.values import lanes_of
 
 _FIRST_LEVEL = 24 << 10
 _SECOND_LEVEL = 256 << 10
@@ -25,12 +26,7 @@ def steps(stage: Gemm) -> list[Step]:
         before = mapping.steps(flat_map("factor", stage.source, source, numbers=(stage.zero,)))
     packer = Packer(stage, form)
     size, panel_bytes = form.sums.itemsize, packer.panel_size * form.sums.itemsize
-    row_pitch = {
-        "rows": 0,
-        "copies": stage.depth * form.factor.itemsize,
-        "patches": packer.steps * size,
-        "taps": 8 * stage.taps,
-    }[form.reading]
+    row_pitch = _row_pitch(stage, form)
     block = _block(stage, form, packer.panels * panel_bytes)
     products = -(-block // form.rows) * packer.taps * packer.steps
     padding = np.full(stage.columns.kernel * stage.depth + _SLACK, zero, source.dtype)
@@ -64,6 +60,18 @@ def steps(stage: Gemm) -> list[Step]:
         *before,
         Step(name, write_kernel, form, job, buffers, tasks, cycles, row_pitch and block * row_pitch + _SLACK),
     ]
+
+
+def _row_pitch(stage: Gemm, form: Form) -> int:
+    """The scratch memory of one pixel. A patch has room for a last vector that passes its end."""
+    patch = (stage.taps * stage.depth + lanes_of(form.factor)) * form.factor.itemsize
+    pitches = {
+        "rows": 0,
+        "copies": stage.depth * form.factor.itemsize,
+        "patches": -(-patch // 8) * 8,
+        "taps": 8 * stage.taps,
+    }
+    return pitches[form.reading]
 
 
 def _block(stage: Gemm, form: Form, weight_bytes: int) -> int:

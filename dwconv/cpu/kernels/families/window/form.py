@@ -1,0 +1,70 @@
+"""What is compiled into a window kernel, and what it is told when it runs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.checks import real_dtype
+from dwconv.cpu.kernels.epilogue.form import EpilogueForm
+from dwconv.cpu.kernels.vector.values import (
+    I32,
+    U8,
+    DType,
+)
+
+MOST_LINES = 256
+"""Of a band."""
+
+
+class Form(NamedTuple):
+    function: str
+    dtype: str
+    columns: str
+    lanes: int
+    epilogue: EpilogueForm | None
+    keeps_bytes: bool = False
+    """Values are only picked, and so are not widened."""
+    reach: int = 0
+    """For "lanes": how many vectors hold the inputs of one, or 0 if it is more than two."""
+    taps: int = 0
+    """For "lanes": the columns of a window if they are written out, or else 0."""
+    quarters: int = 0
+    """For "shifts": the power times 4 if it has a shortcut, or else 0."""
+
+    @property
+    def work(self) -> DType:
+        dtype = np.dtype(self.dtype)
+        return dtype if self.keeps_bytes else real_dtype(dtype)
+
+    @property
+    def index_dtype(self) -> DType:
+        """Of the tables of "lanes"."""
+        return U8 if self.keeps_bytes else I32
+
+
+class Job(NamedTuple):
+    """Lengths count elements."""
+
+    lines: Any
+    """The output rows of all images."""
+    band: Any
+    height: Any
+    out_height: Any
+    inner: Any
+    length: Any
+    out_length: Any
+    pitch: Any
+    margin: Any
+    """Before each row in the scratch memory."""
+    column_taps: Any
+    rows: Any
+    row_bytes: Any
+    columns: Any
+    column_bytes: Any
+    """Tables with an entry for each output, or for each vector of them. schedule.py has their fields."""
+    zero: Any
+    scale: Any
+    offset: Any
+    coefficient: Any
+    power: Any
+    epilogue: Any
