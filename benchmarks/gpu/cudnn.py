@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.case import Case
+from benchmarks.other_layers import RESPONSE
 
 torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = False
@@ -30,8 +31,15 @@ def convolution(case: Case, batch: int, with_bias: bool) -> Callable[[], Any]:
     x = x[torch.arange(batch) % len(x)]
     if case.channels_last:
         x, filters = x.permute(0, 3, 1, 2), filters.contiguous(memory_format=torch.channels_last)
-    options = (case.stride, [max(sides) for sides in case.padding], case.dilation, case.channels)
+    options = (case.stride, [max(sides) for sides in case.padding], case.dilation, case.groups)
     return lambda: torch.nn.functional.conv2d(x, filters, bias if with_bias else None, *options)
+
+
+def response(case: Case, batch: int) -> Callable[[], Any]:
+    """The local response normalization of the case's images, likewise."""
+    x = torch.from_numpy(case.x).cuda()[torch.arange(batch) % len(case.x)]
+    x = x.permute(0, 3, 1, 2) if case.channels_last else x
+    return lambda: torch.nn.functional.local_response_norm(x, *RESPONSE)
 
 
 def first_images(result: Any, case: Case) -> Any:

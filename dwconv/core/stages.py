@@ -24,6 +24,8 @@ class Buffer:
     dtype: np.dtype[Any]
     size: int
     fill: Callable[[Constants], NDArray[Any]] | None = None
+    is_fixed: bool = False
+    """`fill` does not read its argument."""
 
     def filled(self, constants: Constants) -> NDArray[Any]:
         assert self.fill is not None
@@ -32,7 +34,7 @@ class Buffer:
 
 def fixed(values: NDArray[Any]) -> Buffer:
     """A constant that the spec alone decides."""
-    return Buffer(values.dtype, values.size, lambda _: values)
+    return Buffer(values.dtype, values.size, lambda _: values, is_fixed=True)
 
 
 def own_buffers(used: Iterable[Buffer], given: Sequence[Buffer]) -> tuple[list[Buffer], list[Buffer]]:

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.case import agrees
 from benchmarks.layers import Layer
+from benchmarks.other_layers import Dense, Response
 
 LAYER = Layer(12, 32, 3, stride=2)
 
@@ -19,6 +20,20 @@ LAYER = Layer(12, 32, 3, stride=2)
 )
 def test_each_peer_has_a_right_path(peer, layer, dtype, layout):
     paths = pytest.importorskip(f"benchmarks.peers.{peer}").paths(layer.case(dtype, layout).as_2d(), 1)
+    assert any(agrees(path.result(), path.case.run("reference"), steps=1) for path in paths)
+
+
+@pytest.mark.parametrize("peer", ["litert", "pytorch", "onnx_runtime", "open_vino"])
+@pytest.mark.parametrize(
+    ("layer", "dtype"),
+    [
+        (Dense(9, 16, 3, outputs=24), "float32"),
+        (Dense(9, 16, 1, outputs=24), "int8"),
+        (Response(9, 16, 1), "float32"),
+    ],
+)
+def test_each_peer_has_a_right_path_for_the_other_layers(peer, layer, dtype):
+    paths = pytest.importorskip(f"benchmarks.peers.{peer}").paths(layer.case(dtype), 1)
     assert any(agrees(path.result(), path.case.run("reference"), steps=1) for path in paths)
 
 

@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 
 from benchmarks.case import values
+from dwconv.cpu.kernels import steps
 from dwconv.cpu.kernels.depthwise import packing
+from dwconv.cpu.kernels.families import runner
 from tests.cpu.kernels import KERNELS, arguments_for, prepared
 from tests.data import VIEWS, mapped, operands
+from tests.operators.cases import TOUR
+from tests.operators.oracle import assert_right
 from tests.oracle import assert_correct
 
 CANARY = 0xA5
@@ -106,3 +110,20 @@ def test_a_state_space_models_view_is_not_copied(layout):
     arguments = operands((2, 2000, 200), (4,), layout=layout, padding="causal", activation="silu")
     arguments["x"] = VIEWS["sliced"](arguments["x"].swapaxes(1, 2)).swapaxes(1, 2)
     assert extra_bytes(arguments) < arguments["x"].nbytes / 50
+
+
+@pytest.mark.parametrize("side", ["start", "end"])
+@pytest.mark.parametrize("name", TOUR)
+def test_each_shared_kernel_between_guard_pages(name, side, monkeypatch):
+    """Its inputs, result, temporaries and scratch memory."""
+    guarded = []
+
+    def guard(array):
+        guarded.append(Guarded(array, side))
+        return guarded[-1].array
+
+    monkeypatch.setattr(runner, "aligned_empty", lambda *spec: guard(np.empty(*spec)))
+    monkeypatch.setattr(steps, "_workspace", lambda size: guard(np.zeros(size, np.uint8)))
+    case = TOUR[name]
+    assert_right(case.run("cpu", lambda tensor: mapped(tensor, guard)), case.name, *case.arguments())
+    assert all((each.canaries == CANARY).all() for each in guarded)

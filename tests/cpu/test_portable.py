@@ -22,6 +22,9 @@ def test_the_kernels_that_arm_gets():
         check("cpu", **arguments_for(kernel, "uint8"))
     check("cpu", **arguments_for("channels_loop", "int8"), rounding="onnx")
     check("cpu", **arguments_for("row_unrolled", "float16"))
+    from tests.operators import cases, oracle
+    for case in cases.TOUR.values():
+        oracle.check(case, "cpu")
     print(TARGET.description)
     """
     assert run(script) == "portable vectors"

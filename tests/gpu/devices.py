@@ -1,6 +1,7 @@
 """Queues and arrays as a caller makes them, and the means to steer the choice of a kernel."""
 
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -9,12 +10,14 @@ import pyopencl as cl
 import pyopencl.array
 
 import dwconv
+from benchmarks.case import values
 from dwconv.core.tensor import split
 from dwconv.gpu.kernels import defaults, shapes, stream, tuning_file
 from dwconv.gpu.kernels.discovery import default_device
 from dwconv.gpu.kernels.problem import Problem
 from dwconv.ops.binding import constants_for, describe
 from tests.data import mapped, operands
+from tests.operators.oracle import assert_right
 from tests.oracle import assert_correct
 
 
@@ -36,7 +39,7 @@ def device_of(queue):
 
 def upload(queue, tensor):
     """In a buffer of the exact size. The pool rounds sizes up, which would hide a stray access."""
-    return mapped(tensor, lambda values: cl.array.to_device(queue, np.ascontiguousarray(values)))
+    return mapped(tensor, lambda array: cl.array.to_device(queue, np.ascontiguousarray(array)))
 
 
 def layer_for(arguments, backend="gpu"):
@@ -57,6 +60,13 @@ def checked_kernel(queue, arguments):
     out = upload(queue, np.full(plan.output.shape, 91, plan.output.dtype))
     assert_correct(dwconv.gpu.to_host(plan(x, out=out)), **arguments)
     return plan.kernel
+
+
+def check_operator(queue, case):
+    """The same for a case of any other operator."""
+    out = upload(queue, np.full_like(values(case.run("reference")), 91))
+    result = case.run("auto", partial(upload, queue), out=out)
+    assert_right(dwconv.gpu.to_host(result), case.name, *case.arguments())
 
 
 def bound(arguments):

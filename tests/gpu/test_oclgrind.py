@@ -26,6 +26,15 @@ candidates.variations = lambda *_: []
 tuner.tune(*bound(plain((1, 2, 2, 4))[2]), device_of(queue), "rapid")
 """
 
+EVERY_SHARED_KERNEL = """
+from tests.gpu.devices import check_operator, new_queue
+from tests.operators.cases import TOUR
+
+queue = new_queue()
+for case in TOUR.values():
+    check_operator(queue, case)
+"""
+
 READ_PAST_THE_END = """
 import numpy as np, pyopencl as cl
 from tests.gpu.devices import new_queue, upload
@@ -59,8 +68,9 @@ def log_of(tmp_path, pytestconfig):
     return run
 
 
-def test_every_kernel_leaves_the_log_empty(log_of):
-    assert log_of(EVERY_KERNEL) == ""
+@pytest.mark.parametrize("script", [EVERY_KERNEL, EVERY_SHARED_KERNEL], ids=["depthwise", "shared"])
+def test_every_kernel_leaves_the_log_empty(log_of, script):
+    assert log_of(script) == ""
 
 
 def test_a_stray_read_would_show(log_of):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import dwconv
+from benchmarks.other_layers import prepare
 from dwconv import QTensor
 from dwconv.core.operators.winograd import Tiling
 from tests.data import BYTES, VIEWS, mapped, random_bytes
@@ -60,8 +61,9 @@ class Case:
             tensors = [*map(move, tensors[:inputs]), *tensors[inputs:]]
         return getattr(dwconv, self.name)(*tensors, backend=backend, **options, **more)
 
-    def __str__(self):
-        return f"{self.name} {self.dtype} {self.shapes[0]} {' '.join(map(str, self.options.values()))}"
+    def kernel(self, backend):
+        tensors, options = self.arguments()
+        return prepare(getattr(dwconv, self.name), *tensors, backend=backend, **options)[0]
 
 
 def tensor(rng, shape, dtype):

@@ -15,7 +15,10 @@ WINOGRAD_ERROR = {3: 60, 5: 250, 7: 2500}
 
 
 def check(case, backend):
-    assert_right(case.run(backend), case.name, *case.arguments())
+    tensors, options = case.arguments()
+    if case.name == "conv2d" and case.kernel(backend).startswith(("winograd", "transpose+winograd")):
+        options["method"] = "winograd"
+    assert_right(case.run(backend), case.name, tensors, options)
 
 
 def assert_right(result, name, tensors, options):
@@ -62,10 +65,9 @@ def _error_units(name, tensors, options, exact):
     if name in ("conv2d", "fully_connected"):
         sizes = reference(*map(np.abs, tensors), **options)
         terms = tensors[1].size // sizes.shape[-3 if options.get("layout") == "NCHW" else -1]
-        if options.get("method", "auto" if name == "conv2d" else None) in ("winograd", "auto"):
+        if options.get("method") == "winograd":
             kernel = max(tensors[1].shape[2:] if options.get("layout") == "NCHW" else tensors[1].shape[:2])
-            if options.get("method") == "winograd" or (kernel == 3 and terms >= 9 * 16):
-                return np.full_like(sizes, WINOGRAD_ERROR[kernel] * sizes.max(initial=0))
+            return np.full_like(sizes, WINOGRAD_ERROR[kernel] * sizes.max(initial=0))
         return (terms + 1) * sizes
     if name.startswith("winograd"):
         return 8 * _gain(name, x, options) * max(np.abs(tensor).max(initial=0) for tensor in tensors)

@@ -85,7 +85,7 @@ def resize(spec: ResizeSpec, constants: Constants, x: NDArray[Any]) -> NDArray[A
 def _mix(index: int, size: int, out: int, resizing: Resizing) -> dict[int, float]:
     """The inputs of one output along an axis, with their weights."""
     corners = resizing.sampling == "align_corners"
-    ratio = Fraction(size - 1, max(out - 1, 1)) if corners else Fraction(size, out)
+    ratio: Fraction = Fraction(size - 1, max(out - 1, 1)) if corners else Fraction(size, out)
     half = Fraction(resizing.sampling == "center", 2)
     if resizing.method == "nearest":
         position = np.asarray(np.float32(index + half) * np.float32(ratio))
@@ -96,9 +96,9 @@ def _mix(index: int, size: int, out: int, resizing: Resizing) -> dict[int, float
             at: float((min(at + 1, end) - max(at, start)) / ratio)
             for at in range(math.floor(start), math.ceil(end))
         }
-    centre = (index + half) * ratio - half
+    centre: Fraction = (index + half) * ratio - half
     if resizing.border == "edge":
-        centre = Fraction(min(max(centre, 0), size - 1))
+        centre = Fraction(0) if centre < 0 else Fraction(size - 1) if centre > size - 1 else centre
     return {
         at: float(1 - abs(at - centre)) for at in {math.floor(centre), math.ceil(centre)} if 0 <= at < size
     }

@@ -28,6 +28,6 @@ def _suits_winograd(spec: ConvolutionSpec) -> bool:
     inputs, outputs = -(-depth // lanes), -(-width // lanes)
     direct = spec.image.batch * tiling.size[0] * tiling.size[1] * 9 * depth * outputs / 2
     winograd = tiling.points * (
-        tiles * (depth * outputs * 0.6 + 10 * (inputs + outputs)) + 30 * depth * outputs
+        tiles * (depth * outputs * 0.6 + 6 * (inputs + outputs)) + 30 * depth * outputs
     )
     return winograd < 0.8 * direct

@@ -1,14 +1,14 @@
 """An operator as a few launches of the shared kernels, for device arrays and host arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dwconv.core import stages
-from dwconv.core.backend import Constants
+from dwconv.core.backend import NO_CONSTANTS, Constants
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.convolution import ConvolutionSpec
@@ -40,15 +40,25 @@ _NARROW_GROUP = 8
 """With no more output channels in a group than this, most of a product's tile would be empty."""
 
 
+_Places = dict[Buffer, tuple[Any, int]]
+"""The memory of each buffer, and its offset there."""
+
+
 class _Program(NamedTuple):
     steps: list[Step]
     temporaries: list[Buffer]
-    constants: list[Buffer]
+    tables: _Places
+    """The constants that do not depend on the weights."""
+    constants: tuple[Buffer, ...]
     works_in_place: bool
 
 
-@lru_cache(maxsize=256)
 def _program(spec: Spec, device: Device) -> _Program:
+    program: _Program = device.operators.get(spec) or device.operators.add(spec, _prepare(spec, device))
+    return program
+
+
+def _prepare(spec: Spec, device: Device) -> _Program:
     if spec.input.dtype == np.float64 and not device.has_float64 and not isinstance(spec, ConcatenateSpec):
         raise device.failure("take x", "it has no float64; use float32 or backend='cpu'")
     chosen = spec
@@ -61,7 +71,13 @@ def _program(spec: Spec, device: Device) -> _Program:
     temporaries, constants = stages.own_buffers(
         (buffer for step in steps for buffer in step.buffers), spec.buffers
     )
-    return _Program(steps, temporaries, constants, [type(stage) for stage in lowered] == [stages.Map])
+    tables = _upload([buffer for buffer in constants if buffer.is_fixed], NO_CONSTANTS, device)
+    weighted = tuple(buffer for buffer in constants if not buffer.is_fixed)
+    return _Program(steps, temporaries, tables, weighted, [type(stage) for stage in lowered] == [stages.Map])
+
+
+def _upload(buffers: Sequence[Buffer], constants: Constants, device: Device) -> _Places:
+    return {buffer: (device.constant(buffer.filled(constants)), 0) for buffer in buffers}
 
 
 class Lowered:
@@ -123,13 +139,11 @@ class Lowered:
         arrays.copy(stream, y, out)
         return out
 
-    def _uploaded(self, program: _Program, device: Device) -> dict[Buffer, tuple[Any, int]]:
-        def upload() -> dict[Buffer, tuple[Any, int]]:
-            return {
-                buffer: (device.constant(buffer.filled(self._constants)), 0) for buffer in program.constants
-            }
-
-        return self._constants.packed(tuple(program.constants), upload)
+    def _uploaded(self, program: _Program, device: Device) -> _Places:
+        if not program.constants:
+            return program.tables
+        upload = partial(_upload, program.constants, self._constants, device)
+        return program.tables | self._constants.packed((device, program.constants), upload)
 
 
 def _is_dense(name: str, array: Array) -> bool:

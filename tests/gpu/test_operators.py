@@ -1,0 +1,108 @@
+"""What is particular to the shared kernels on a device."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import dwconv
+from dwconv import DwconvError
+from dwconv.core.errors import DeviceError
+from dwconv.gpu.kernels import device as device_module
+from dwconv.gpu.kernels.families import step
+from tests.gpu.devices import check_operator, new_queue, release, upload
+from tests.operators.cases import TOUR, Case, near_ties
+from tests.operators.oracle import assert_right
+from tests.oracle import assert_identical
+
+X = np.random.default_rng(0).uniform(-1, 1, (2, 6, 8, 12)).astype(np.float32)
+
+
+def test_a_chain_stays_on_the_callers_queue(queue):
+    def chain(x):
+        y = dwconv.conv2d(x, X[0, :1, :1, :, None].repeat(12, 3), activation="relu6")
+        return dwconv.softmax(dwconv.mean(dwconv.add(y, x), (1, 2)))
+
+    y = chain(upload(queue, X))
+    assert y.queue == queue
+    assert y.events
+    np.testing.assert_allclose(y.get(), chain(X), 1e-5)
+
+
+def test_a_host_operand_joins_one_on_the_device(queue):
+    assert_identical(dwconv.subtract(X, upload(queue, 2 * X)).get(), -X)
+    assert_identical(dwconv.multiply(upload(queue, X), 2).get(), 2 * X)
+
+
+def test_operands_in_two_contexts_are_refused(queue):
+    other = new_queue()
+    with pytest.raises(DwconvError, match="one OpenCL context"):
+        dwconv.add(upload(queue, X), upload(other, X))
+    release(other.context)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x[1:], lambda x: x[..., 1:], lambda x: x.transpose((3, 1, 0, 2)), lambda x: x.reshape(-1)[1:]],
+)
+def test_views_as_the_input_and_as_out(queue, view):
+    x, out, expected = upload(queue, X), upload(queue, np.zeros_like(X)), np.zeros_like(X)
+    view(expected)[...] = np.abs(view(X))
+    dwconv.activation(view(x), "abs", out=view(out))
+    assert_identical(out.get(), expected)
+
+
+def test_out_may_be_the_input_or_overlap_it(queue):
+    x = upload(queue, X)
+    assert dwconv.add(x, x, out=x) is x
+    assert_identical(x.get(), 2 * X)
+    dwconv.add(x, x[:1], out=x)
+    assert_identical(x.get(), 2 * X + 2 * X[:1])
+
+
+def test_an_out_of_order_queue_keeps_the_steps_in_order(queue):
+    unordered = cl.CommandQueue(
+        queue.context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    )
+    for name in ("winograd", "patches", "reduce along"):
+        check_operator(unordered, TOUR[name])
+
+
+@pytest.mark.parametrize("name", ["broadcast", "channels", "softmax across", "patches", "winograd"])
+def test_the_kernels_with_64_bit_indices(queue, name, monkeypatch):
+    monkeypatch.setattr(step, "NARROW_LIMIT", 0)
+    check_operator(queue, TOUR[name])
+
+
+def test_a_device_with_small_work_groups(queue, device, monkeypatch):
+    monkeypatch.setattr(device, "max_group", 16)
+    for name in ("rows", "reduce along", "patches"):
+        check_operator(queue, TOUR[name])
+
+
+def test_integers_are_exact_on_a_device_without_float64(queue, device, monkeypatch):
+    """Each program is built with `double` made an error."""
+    monkeypatch.setattr(device, "has_float64", False)
+    build = device_module.Source.of
+    monkeypatch.setattr(
+        device_module.Source,
+        "of",
+        lambda *parts: build(*parts)._replace(prelude="#define double no_such_type\n#undef cl_khr_fp64\n"),
+    )
+    for name in ("broadcast", "far lanes", "reduce across", "softmax along", "copies", "rescale"):
+        check_operator(queue, TOUR[name])
+    for seed in range(6):
+        x, *constants, options = near_ties("int8", seed)
+        result = dwconv.fully_connected(upload(queue, x), *constants, **options)
+        assert_right(dwconv.gpu.to_host(result), "fully_connected", [x, *constants], options)
+    with pytest.raises(DeviceError, match="it has no float64"):
+        dwconv.softmax(upload(queue, X.astype(np.float64)))
+
+
+@pytest.mark.parametrize(("pixels", "width"), [(40, 16), (300, 96), (700, 128)])
+def test_tiles_of_the_product_on_a_busy_device(queue, device, pixels, width, monkeypatch):
+    monkeypatch.setattr(device, "compute_units", 0)
+    case = Case("conv2d", "float32", [(1, pixels, 1, 36), (1, 1, 36, width)], {"method": "gemm"})
+    check_operator(queue, case)
+    check_operator(queue, replace(case, dtype="uint8"))
