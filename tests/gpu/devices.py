@@ -1,5 +1,6 @@
 """Queues and arrays as a caller makes them, and the means to steer the choice of a kernel."""
 
+import gc
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -31,6 +32,7 @@ def release(context):
         for key, kept in list(cache.items()):
             if getattr(kept, "device", kept).context == context:
                 del cache[key]
+    gc.collect()  # a device and its launches refer to each other
 
 
 def device_of(queue):

@@ -1,5 +1,6 @@
 """What is particular to the shared kernels on a device."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from dwconv import DwconvError
 from dwconv.core.errors import DeviceError
 from dwconv.gpu.kernels import device as device_module
 from dwconv.gpu.kernels.families import step
-from tests.gpu.devices import check_operator, new_queue, release, upload
+from tests.gpu.devices import check_operator, checked_kernel, device_of, new_queue, plain, release, upload
 from tests.operators.cases import TOUR, Case, near_ties
 from tests.operators.oracle import assert_right
 from tests.oracle import assert_identical
@@ -106,3 +107,12 @@ def test_tiles_of_the_product_on_a_busy_device(queue, device, pixels, width, mon
     case = Case("conv2d", "float32", [(1, pixels, 1, 36), (1, 1, 36, width)], {"method": "gemm"})
     check_operator(queue, case)
     check_operator(queue, replace(case, dtype="uint8"))
+
+
+def test_nothing_but_the_kept_queues_holds_a_callers_context():
+    queue = new_queue()
+    check_operator(queue, TOUR["copy"])
+    checked_kernel(queue, plain()[2])
+    device = weakref.ref(device_of(queue))
+    release(queue.context)
+    assert device() is None

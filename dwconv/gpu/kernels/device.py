@@ -57,8 +57,8 @@ class Device:
             self.ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
         self.builds = 0
         self._programs: BoundedCache[Source, Any] = BoundedCache(512)
-        self.operators: BoundedCache[Any, Any] = BoundedCache(256)
-        """What has been prepared here for each spec."""
+        self.prepared: BoundedCache[Any, Any] = BoundedCache(512)
+        """Launches by their spec. They are kept here, so that they let go of the context with the device."""
         self._building = threading.Lock()
         self._helpers: dict[Source, Any] = {}
         self._launching = threading.Lock()

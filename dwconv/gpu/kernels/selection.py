@@ -1,7 +1,6 @@
 """Which kernel and tile a problem gets: the tuned one if there is one, else the first default that suits."""
 
 import warnings
-from functools import lru_cache
 
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.gpu.kernels import tuning_file
@@ -18,12 +17,13 @@ Arrangement = tuple[int, tuple[int, ...], tuple[int, ...], int, int]
 
 def select(spec: DepthwiseSpec, arrangement: Arrangement, device: Device, traits: Traits) -> Launch | None:
     """None if the elements are not aligned."""
-    return _select(spec, arrangement, device, traits, tuning_file.current(device))
+    key = (spec, arrangement, traits, tuning_file.current(device))
+    launch: Launch | None = device.prepared.get(key)
+    return launch or device.prepared.add(key, _select(device, *key))
 
 
-@lru_cache(maxsize=512)
 def _select(
-    spec: DepthwiseSpec, arrangement: Arrangement, device: Device, traits: Traits, tuned: tuning_file.Tiles
+    device: Device, spec: DepthwiseSpec, arrangement: Arrangement, traits: Traits, tuned: tuning_file.Tiles
 ) -> Launch | None:
     problem = Problem(spec, *arrangement, traits.quick)
     if not (problem.x.is_aligned and problem.y.is_aligned):

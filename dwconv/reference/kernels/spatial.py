@@ -93,7 +93,7 @@ def _mix(index: int, size: int, out: int, resizing: Resizing) -> dict[int, float
     if resizing.method == "area":
         start, end = index * ratio, (index + 1) * ratio
         return {
-            at: float((min(at + 1, end) - max(at, start)) / ratio)
+            at: float((min(Fraction(at + 1), end) - max(Fraction(at), start)) / ratio)
             for at in range(math.floor(start), math.ceil(end))
         }
     centre: Fraction = (index + half) * ratio - half

@@ -54,7 +54,7 @@ class _Program(NamedTuple):
 
 
 def _program(spec: Spec, device: Device) -> _Program:
-    program: _Program = device.operators.get(spec) or device.operators.add(spec, _prepare(spec, device))
+    program: _Program = device.prepared.get(spec) or device.prepared.add(spec, _prepare(spec, device))
     return program
 
 
