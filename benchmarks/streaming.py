@@ -81,11 +81,13 @@ WORK = (
     Work("requantize", dwconv.requantize, 112, 96),
     Work("max pool 3x3 s2", dwconv.pool2d, 112, 96, {"kind": "max", "size": 3, "stride": 2, "padding": 1}),
     Work("average pool 2x2", dwconv.pool2d, 112, 96, {"kind": "avg", "size": 2}),
+    Work("average pool 3x3", dwconv.pool2d, 112, 96, {"kind": "avg", "size": 3, "stride": 1, "padding": 1}),
     Work("mean", dwconv.mean, 56, 384),
     Work("nearest to 2x", dwconv.resize, 56, 96, {"size": 112, "method": "nearest"}),
     Work("bilinear to 2x", dwconv.resize, 56, 96, {"size": 112}),
     Work("area to a half", dwconv.resize, 112, 96, {"size": 56, "method": "area"}),
     Work("softmax", dwconv.softmax, 35, 1000),
+    Work("softmax", dwconv.softmax, 257, 21),
 )
 
 

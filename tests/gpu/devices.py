@@ -29,9 +29,8 @@ def new_queue():
 def release(context):
     """Drop what dwconv keeps for a context. NVIDIA's driver runs out if parallel tests keep theirs."""
     for cache in (stream._streams, stream._devices):
-        for key, kept in list(cache.items()):
-            if getattr(kept, "device", kept).context == context:
-                del cache[key]
+        for key in [key for key, kept in cache.items() if getattr(kept, "device", kept).context == context]:
+            del cache[key]
     gc.collect()  # a device and its launches refer to each other
 
 

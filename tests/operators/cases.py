@@ -141,11 +141,17 @@ TOUR = {
     "byte channels": Case("pool2d", "uint8", [(1, 5, 6, 70)], {"kind": "max", "size": 2, "ceil_mode": True}),
     "near lanes": Case("resize", "float32", [(1, 3, 7, 3)], {"size": (5, 19)}),
     "far lanes": Case("pool2d", "int8", [(1, 5, 4, 83)], {"kind": "avg", "size": (2, 4), "layout": "NCHW"}),
+    "halfword channels": Case(
+        "pool2d", "uint8", [(1, 6, 8, 37)], {"kind": "avg", "size": 2, "activation": "relu"}
+    ),
+    "halfword lanes": Case("resize", "int8", [(1, 3, 7, 3)], {"size": (6, 28), "rounding": "onnx"}),
     "shifts": Case("local_response_norm", "float32", [(1, 3, 3, 37)], {"alpha": 0.5}),
     "reduce along": Case("mean", "float32", [(3, 4139)], {"axes": 1}),
     "reduce across": Case("mean", "uint8", [(2, 9, 5, 70)], {"axes": (1, 2)}),
     "softmax along": Case("softmax", "int8", [(3, 141)]),
     "softmax across": Case("softmax", "float32", [(2, 19, 21)], {"axis": 1}),
+    "short softmax": Case("softmax", "float16", [(101, 3)]),
+    "planar": _conv("float32", (2, 5, 23, 25), (11, 5, 1, 1), layout="NCHW", activation="relu"),
     "rows": _conv("float32", (1, 5, 7, 9), (1, 1, 9, 37), activation="relu6"),
     "copies": _conv("int8", (1, 5, 7, 10), (1, 1, 10, 20)),
     "patches": _conv("uint8", (1, 3, 7, 9), (18, 3, 3, 3), layout="NCHW", stride=2),

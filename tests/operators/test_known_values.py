@@ -194,3 +194,28 @@ def test_accumulators_with_scales_that_are_equal_in_float32_stay_apart(on):
         return on.requantize(sums, (1.0, 0)).values.item()
 
     assert [requantized(1, 1), requantized(1 + 2**-13, 1 - 2**-13)] == [2**30, 2**30 - 16]
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(("dtype", "rounding"), [("uint8", "tflite"), ("int8", "tflite"), ("int8", "onnx")])
+def test_means_over_powers_of_two_are_exact(compiled_backend, dtype, rounding, layout):
+    """A scale of 1/8 makes the reference's float64 exact too, at ties."""
+    random = tensor(np.random.default_rng(0), (1, 16, 16, 16), dtype).values
+    random[0, :8], random[0, 8:, :8] = np.iinfo(dtype).max, np.iinfo(dtype).min
+    for zero_point in (np.iinfo(dtype).min, np.iinfo(dtype).max):
+        x, options = (
+            QTensor(
+                np.concatenate([random, tensor(np.random.default_rng(1), random.shape, dtype).values]),
+                0.125,
+                int(zero_point),
+            ),
+            {"layout": layout, "rounding": rounding},
+        )
+        for name, more in [
+            ("pool2d", {"kind": "avg", "size": (8, 16), "stride": 1}),
+            ("pool2d", {"kind": "avg", "size": 2, "stride": 1, "padding": 1}),
+            ("resize", {"size": (32, 64), "border": "constant"}),
+            ("resize", {"size": (4, 8), "method": "area"}),
+        ]:
+            result = getattr(dwconv, name)(x, **options, **more, backend=compiled_backend)
+            assert_identical(result, getattr(dwconv.reference, name)(x, **options, **more))

@@ -8,6 +8,7 @@ from dwconv.cpu.kernels.epilogue.code import Finisher, Settings, round_to_int32
 from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES, IntegerData, float_settings
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm, epilogue_form
 from dwconv.cpu.kernels.vector.code import Code
+from dwconv.cpu.kernels.vector.instructions import look_up
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import I16, I32, Value, clamp, concatenate, lanes_of, pieces, where
 
@@ -65,8 +66,13 @@ class Uniform:
         )[0]
 
     def from_steps(self, steps: Value) -> Value:
-        """For int32 values that need no more rescaling."""
-        if self._settings.form.dtype == I16.name:
+        """For int32 or int16 values that need no more rescaling."""
+        form = self._settings.form
+        if steps.dtype == I16:
+            zero_point, low, high = (each.astype(I16) for each in self._settings.zero_point_and_bounds)
+            results = clamp(steps + zero_point, low, high).astype(form.dtype)
+            return look_up(self._settings.table, results) if form.function == "table" else results
+        if form.dtype == I16.name:
             zero_point, low, high = self._settings.zero_point_and_bounds
             return clamp(steps + zero_point, low, high).astype(I16)
         return concatenate(self._finisher.narrow(pieces(steps, lanes_of(I32))))

@@ -25,6 +25,7 @@ from dwconv.cpu.kernels.families import (
     winograd,
 )
 from dwconv.cpu.kernels.families.bands import in_bands
+from dwconv.cpu.kernels.families.gemm import planar
 from dwconv.cpu.kernels.families.methods import with_method
 from dwconv.cpu.kernels.steps import Step
 
@@ -53,7 +54,11 @@ class _Program(NamedTuple):
 def _program(spec: Spec) -> _Program:
     chosen = with_method(spec) if isinstance(spec, ConvolutionSpec) else spec
     lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
-    steps = [step for stage in lowered for step in _FAMILIES[type(stage)](stage)]
+    product = next((stage for stage in lowered if isinstance(stage, stages.Gemm)), None)
+    if isinstance(spec, ConvolutionSpec) and product is not None and planar.suits(spec, product):
+        steps = planar.steps(product, *spec.buffers)
+    else:
+        steps = [step for stage in lowered for step in _FAMILIES[type(stage)](stage)]
     name = "+".join(dict.fromkeys(step.name for step in steps))
     if isinstance(spec, ConcatenateSpec):
         steps = in_bands(steps)

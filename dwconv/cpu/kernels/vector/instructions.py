@@ -243,7 +243,7 @@ def gather(address: Value, dtype: DType, index: Value) -> Value:
 def gather_near(address: Value, dtype: DType, index: Value, registers: int) -> Value:
     """`gather` of one register, where 1 or 2 `registers` from `address` can be read and hold every index.
 
-    Bytes need `TARGET.byte_permutes`, and have bytes as their index.
+    Narrow integers have an index of their own size. They need AVX-512, and bytes `TARGET.byte_permutes`.
     """
     lanes = len(index)
     if dtype.itemsize == 8 or TARGET.vector_bits == 128:
@@ -252,12 +252,10 @@ def gather_near(address: Value, dtype: DType, index: Value, registers: int) -> V
     if TARGET.vector_bits == 256:
         picked = [intrinsic("x86.avx2.permps", F32, 8, part, index) for part in parts]
         return where(index < 8, picked[0], picked[-1])
+    one, two = {4: ("sf", "ps"), 2: ("hi", "hi"), 1: ("qi", "qi")}[dtype.itemsize]
     if registers == 1:
-        return intrinsic(
-            f"x86.avx512.permvar.{'sf' if dtype == F32 else 'qi'}.512", dtype, lanes, parts[0], index
-        )
-    name = f"x86.avx512.vpermi2var.{'ps' if dtype == F32 else 'qi'}.512"
-    return intrinsic(name, dtype, lanes, parts[0], index, parts[1])
+        return intrinsic(f"x86.avx512.permvar.{one}.512", dtype, lanes, parts[0], index)
+    return intrinsic(f"x86.avx512.vpermi2var.{two}.512", dtype, lanes, parts[0], index, parts[1])
 
 
 def widen_float16(bits: Value) -> Value:

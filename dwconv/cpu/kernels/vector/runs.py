@@ -32,7 +32,8 @@ class Span(NamedTuple):
         values = self.load(base, dtype)
         if dtype.kind == "f" or work.itemsize == 1:
             return values
-        return (values.astype(I32) - zero.astype(I32)).astype(work)
+        integers = I32 if work.kind == "f" else work
+        return (values.astype(integers) - zero.astype(integers)).astype(work)
 
     def store(self, base: Value, values: Value) -> None:
         address = base + self.start * values.dtype.itemsize

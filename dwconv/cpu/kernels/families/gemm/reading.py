@@ -38,6 +38,9 @@ class Block:
         address = self._scratch + index * self._job.row_pitch
         return load(address + 8 * tap) if self._form.reading == "taps" else address
 
+    def start(self, index: Value, own: Value) -> Value:
+        return own
+
     def _visit_windows(self) -> None:
         """The corner of a window is (image, row, column)."""
         code, job = self._code, self._job

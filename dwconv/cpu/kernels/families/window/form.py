@@ -8,7 +8,6 @@ from dwconv.core.checks import real_dtype
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
 from dwconv.cpu.kernels.vector.values import (
     I32,
-    U8,
     DType,
 )
 
@@ -22,8 +21,8 @@ class Form(NamedTuple):
     columns: str
     lanes: int
     epilogue: EpilogueForm | None
-    keeps_bytes: bool = False
-    """Values are only picked, and so are not widened."""
+    narrow: str | None = None
+    """The integers that it works in, if not in floats: bytes that are only picked, or int16."""
     reach: int = 0
     """For "lanes": how many vectors hold the inputs of one, or 0 if it is more than two."""
     taps: int = 0
@@ -33,13 +32,12 @@ class Form(NamedTuple):
 
     @property
     def work(self) -> DType:
-        dtype = np.dtype(self.dtype)
-        return dtype if self.keeps_bytes else real_dtype(dtype)
+        return np.dtype(self.narrow) if self.narrow else real_dtype(np.dtype(self.dtype))
 
     @property
     def index_dtype(self) -> DType:
         """Of the tables of "lanes"."""
-        return U8 if self.keeps_bytes else I32
+        return np.dtype(f"u{self.work.itemsize}") if self.narrow else I32
 
 
 class Job(NamedTuple):
@@ -63,6 +61,8 @@ class Job(NamedTuple):
     column_bytes: Any
     """Tables with an entry for each output, or for each vector of them. schedule.py has their fields."""
     zero: Any
+    shift: Any
+    """Of sums in int16."""
     scale: Any
     offset: Any
     coefficient: Any

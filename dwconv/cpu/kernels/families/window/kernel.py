@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from dwconv.core.checks import real_dtype
 from dwconv.cpu.kernels.epilogue.uniform import Uniform
 from dwconv.cpu.kernels.families.window.form import MOST_LINES, Form, Job
 from dwconv.cpu.kernels.steps import Task, kernel, real
@@ -14,6 +13,8 @@ from dwconv.cpu.kernels.vector.instructions import gather, gather_near
 from dwconv.cpu.kernels.vector.memory import load, store
 from dwconv.cpu.kernels.vector.runs import Span, sweep
 from dwconv.cpu.kernels.vector.values import (
+    F32,
+    I16,
     I32,
     Value,
     at_most,
@@ -56,7 +57,7 @@ class _Writer:
                 entry = job.rows + row.value * job.row_bytes
                 source = self.x + (image.value * job.height + load(entry)) * job.length * self.dtype.itemsize
                 self._fold_rows(source, entry, self._folded(index) + job.margin * self.work.itemsize)
-                store(factors + index * 8, load(entry + 16, real_dtype(self.work)))
+                store(factors + index * 8, load(entry + 16, self.work))
                 code.count_up([(row, job.out_height)], image)
             getattr(self, "_fold_" + self.form.columns)(line, count, factors)
 
@@ -71,7 +72,9 @@ class _Writer:
     ) -> Value:
         if self.form.function == "weighted":
             weight = load(weight_at, self.work, weight_lanes)
-            return values * weight if total is None else multiply_add(values, weight, total)
+            if total is None:
+                return values * weight
+            return total + values * weight if self.form.narrow else multiply_add(values, weight, total)
         if total is None:
             return values
         return larger(total, values) if self.form.function == "max" else total + values
@@ -97,6 +100,8 @@ class _Writer:
         function, job, work = self.form.function, self.job, self.work
         if self.form.epilogue is None:
             return total if total.dtype == self.dtype else total.astype(I32).astype(self.dtype)
+        if self.form.narrow:
+            return self.finish.from_steps(self._shifted(total))
         factor = column_factor * load(row_factor, work)
         if function == "exact_mean":
             return self.finish((total + factor * real(job.offset, work)) / factor)
@@ -105,6 +110,15 @@ class _Writer:
         if function == "root_mean":
             total = elementwise("sqrt", total)
         return self.finish(total if self.dtype.kind == "f" else total * real(job.scale, work))
+
+    def _shifted(self, total: Value) -> Value:
+        """An int16 sum over its power of two, rounded as the epilogue would."""
+        assert self.form.epilogue is not None
+        shift = self.job.shift.astype(I16)
+        total += real(self.job.offset, F32).astype(I16) << shift
+        tie = (total >> shift & 1) - 1 if self.form.epilogue.rule == "float-even" else total >> 15
+        result: Value = total + (shift.like(1) << shift - 1) + tie >> shift
+        return result
 
     def _fold_channels(self, line: Value, count: Value, factors: Value) -> None:
         code, job, work = self.code, self.job, self.work
@@ -115,7 +129,7 @@ class _Writer:
             ) as target:
                 at = entry.value
                 source, taps = self._folded(index) + load(at) * work.itemsize, load(at + 8)
-                column_factor = load(at + 16, real_dtype(work))
+                column_factor = load(at + 16, work)
 
                 def fold(span: Span) -> None:
                     total = code.variable(self._add(None, span.whole.load(source, work), at + 16))
@@ -136,7 +150,7 @@ class _Writer:
             partial(gather_near, registers=form.reach) if form.reach else gather,
             form.index_dtype,
         )
-        lowest = np.iinfo(work).min if form.keeps_bytes else -math.inf
+        lowest = np.iinfo(work).min if form.narrow else -math.inf
         neutral = lowest if form.function == "max" else 0
 
         def fold(span: Span) -> None:

@@ -9,10 +9,12 @@ from dwconv.core.checks import real_dtype
 from dwconv.core.stages import Taps, Windowed
 from dwconv.cpu.kernels.epilogue.uniform import uniform_data, uniform_form
 from dwconv.cpu.kernels.families.window.form import MOST_LINES, Form, Job
+from dwconv.cpu.kernels.families.window.halfwords import in_halfwords
 from dwconv.cpu.kernels.families.window.kernel import write_kernel
 from dwconv.cpu.kernels.steps import Step
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.values import (
+    I16,
     DType,
     lanes_of,
 )
@@ -22,8 +24,9 @@ _BAND_BYTES = 12 << 10
 
 
 def steps(stage: Windowed) -> list[Step]:
+    name, (stage, form, shift) = stage.function, _choose(stage)
     rows, columns, inner = stage.rows, stage.columns, stage.inner
-    form, taps, margin = _form(stage), int(columns.counts.max()), 0
+    taps, margin = int(columns.counts.max()), 0
     work, length = form.work, columns.size * inner
     column_table = _table(columns, stage.function, work, inner)
     if form.columns == "lanes":
@@ -55,6 +58,7 @@ def steps(stage: Windowed) -> list[Step]:
         column_table,
         column_table.strides[0],
         stage.zero,
+        shift,
         float(stage.scale),
         float(stage.offset),
         float(stage.coefficient),
@@ -63,32 +67,47 @@ def steps(stage: Windowed) -> list[Step]:
     )
     scratch = (band * pitch + 2 * taps * inner + 5 * form.lanes) * work.itemsize
     cycles = lines * (length * int(rows.counts.max()) + job.out_length * (taps + 4)) / form.lanes
-    name, buffers = f"window_{stage.function}_{form.columns}", (stage.target, stage.source)
+    name, buffers = f"window_{name}_{form.columns}", (stage.target, stage.source)
     return [Step(name, write_kernel, form, job, buffers, -(-lines // band), cycles, scratch)]
 
 
-def _form(stage: Windowed) -> Form:
+def _choose(stage: Windowed) -> tuple[Windowed, Form, int]:
+    """The stage as the kernel takes it, its form, and the shift of sums in int16."""
+    if (whole := in_halfwords(stage)) and (form := _narrow_form(whole[0], I16)):
+        return whole[0], form, whole[1]
+    form = _narrow_form(stage, stage.source.dtype) if stage.finish is None else None
+    return stage, form or _float_form(stage), 0
+
+
+def _float_form(stage: Windowed) -> Form:
     dtype = stage.source.dtype
     lanes = lanes_of(real_dtype(dtype))
-    form = Form(stage.function, dtype.name, "lanes", lanes, uniform_form(stage.finish))
+    form = Form(stage.function, dtype.name, "channels", lanes, uniform_form(stage.finish))
     if stage.function == "normalize":
         has_shortcut = stage.power in (0.5, 0.75) and stage.offset >= 2.0**-100
         return form._replace(columns="shifts", quarters=int(4 * stage.power) * has_shortcut)
-    if stage.inner < (lanes // 2 if TARGET.masks else lanes):
-        taps = int(stage.columns.counts.max())
-        form = form._replace(taps=taps * (taps <= 3), reach=_reach(stage, lanes))
-        if stage.finish is None and TARGET.byte_permutes and taps < 256 and (reach := _reach(stage, 64)):
-            return form._replace(lanes=64, keeps_bytes=True, reach=reach)
+    if stage.inner >= (lanes // 2 if TARGET.masks else lanes):
         return form
-    if stage.finish is None:
-        lanes = lanes_of(dtype) if TARGET.masks else min(lanes_of(dtype), 1 << stage.inner.bit_length() - 1)
-    return form._replace(columns="channels", lanes=lanes, keeps_bytes=stage.finish is None)
+    taps = int(stage.columns.counts.max())
+    return form._replace(columns="lanes", taps=taps * (taps <= 3), reach=_reach(stage, lanes))
+
+
+def _narrow_form(stage: Windowed, work: DType) -> Form | None:
+    """None if the target cannot pick such lanes."""
+    form = _float_form(stage)._replace(lanes=lanes_of(work), narrow=work.name)
+    if form.columns == "channels":
+        return (
+            form if TARGET.masks else form._replace(lanes=min(form.lanes, 1 << stage.inner.bit_length() - 1))
+        )
+    can_permute = TARGET.byte_permutes if work.itemsize == 1 else TARGET.masks
+    reach = _reach(stage, form.lanes) if can_permute and stage.columns.counts.max() < 256 else 0
+    return form._replace(reach=reach) if reach else None
 
 
 def _weights(taps: Taps, function: str, work: DType) -> NDArray[Any]:
     """Divisors become factors, unless the mean must be exact."""
     weights = 1 / taps.weights if function in ("mean", "root_mean") else taps.weights
-    return weights.astype(real_dtype(work))
+    return weights.astype(work)
 
 
 def _table(taps: Taps, function: str, work: DType, step: int) -> NDArray[np.uint8]:
