@@ -69,7 +69,7 @@ def place_window(
         total = max((size - 1) // stride * stride + span - size, 0)
         before, after = total // 2, total - total // 2
     room = before + size + after - span
-    if room < 0:
+    if room + (stride - 1) * ceil_mode < 0:
         raise ArgumentValueError(
             f"no window fits: {what} of {kernel} {axis} with dilation {dilation} span {span}, "
             f"but x has {size} {axis}, or {before + size + after} with padding"

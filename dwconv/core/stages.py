@@ -68,8 +68,7 @@ class Map(NamedTuple):
     | copy | the bits of x | |
     | table | numbers[x] | 256 bytes |
     | value | x, as a float or an int32 | |
-    | affine | (x - b) * c + d, of floats | |
-    | linear | x * b + c, of an 8-bit x and in floats | |
+    | affine | (x - b) * c + d, in floats | |
     | add, subtract, multiply | floats, or integers that wrap | |
     | saturating_add, ... | integers | |
     | aligned_add | the sum of two aligned 8-bit values | an `Alignment` for each |

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dwconv.core.activation import Activation
-from dwconv.core.arguments import axis_of, choice
+from dwconv.core.arguments import axis_of, choice, number
 from dwconv.core.checks import Ending, parse_ending
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.concatenation import concatenate_spec
@@ -90,11 +90,12 @@ def _arithmetic(
     operation: str, a: Any, b: Any, overflow: str, ending: Ending, backend: str, out: Any
 ) -> Call:
     saturates = choice("overflow", overflow, ("saturate", "wrap")) == "saturate"
-    left, right = operand("a", a), operand("b", b)
-    if type(b) in (int, float):
-        right = _number_like("b", b, left)
-    elif type(a) in (int, float):
+    if type(a) in (int, float) and type(b) not in (int, float):
+        right = operand("b", b)
         left = _number_like("a", a, right)
+    else:
+        left = operand("a", a)
+        right = _number_like("b", b, left) if type(b) in (int, float) else operand("b", b)
     spec = cached(arithmetic_spec, operation, left.info, right.info, saturates, ending)
     return Call(spec, [left, right], backend, out)
 
@@ -109,6 +110,8 @@ def _number_like(name: str, value: float, other: Operand) -> Operand:
             )
     elif dtype.kind != "f":
         return operand(name, value)
+    elif type(value) is int:
+        value = number(name, value)
     with np.errstate(over="ignore"):
         return operand(name, np.asarray(value, dtype))
 

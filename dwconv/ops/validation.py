@@ -17,6 +17,7 @@ def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, *
     """The TensorInfo of what `op(*tensors, **options)` would return, or the error that it would raise.
 
     `op` is an operator or its name. Each tensor, `out` included, is a TensorInfo or the tensor itself.
+    Only shapes, types and quantization are looked at, never values.
     """
     operator = _find(op)
     try:

@@ -21,7 +21,7 @@ from tests.operators.oracle import check
         ("channels", "window_mean_channels"),
         ("near lanes", "window_weighted_lanes"),
         ("shifts", "window_normalize_shifts"),
-        ("short softmax", "transpose+softmax"),
+        ("short softmax", "softmax_transposed"),
         ("planar", "gemm_planar_"),
         ("rows", "gemm_rows_"),
         ("copies", "gemm_copies_"),

@@ -150,7 +150,7 @@ TOUR = {
     "reduce across": Case("mean", "uint8", [(2, 9, 5, 70)], {"axes": (1, 2)}),
     "softmax along": Case("softmax", "int8", [(3, 141)]),
     "softmax across": Case("softmax", "float32", [(2, 19, 21)], {"axis": 1}),
-    "short softmax": Case("softmax", "float16", [(101, 3)]),
+    "short softmax": Case("softmax", "float16", [(530, 3)]),
     "planar": _conv("float32", (2, 5, 23, 25), (11, 5, 1, 1), layout="NCHW", activation="relu"),
     "rows": _conv("float32", (1, 5, 7, 9), (1, 1, 9, 37), activation="relu6"),
     "copies": _conv("int8", (1, 5, 7, 10), (1, 1, 10, 20)),

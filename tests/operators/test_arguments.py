@@ -156,6 +156,8 @@ BAD = [
     ("add", (Q.values, Q.values), {"activation": "relu"}, "must be None for plain uint8"),
     ("multiply", ([1], [2]), {}, "must be floats, uint8, int8, int16 or int32, got int64"),
     ("concatenate", (X, 0), {}, "tensors must be a list"),
+    ("concatenate", ([X.astype(object)] * 2, 0), {}, "tensors must hold real numbers"),
+    ("add", (X, 10**400), {}, "b must be finite"),
     ("concatenate", ([], 0), {}, "at least one"),
     ("concatenate", ([X, X[..., :3]], 1), {}, r"tensors\[1\] must have shape"),
     ("concatenate", ([Q, QTensor(Q.values, 0.1)], 0), {}, "out_quant must be given"),

@@ -219,3 +219,32 @@ def test_means_over_powers_of_two_are_exact(compiled_backend, dtype, rounding, l
         ]:
             result = getattr(dwconv, name)(x, **options, **more, backend=compiled_backend)
             assert_identical(result, getattr(dwconv.reference, name)(x, **options, **more))
+
+
+def test_large_windows_keep_their_last_terms(on):
+    frame = QTensor(np.full((1080, 1920, 1), 201, np.uint8), 1.0)
+    assert on.resize(frame, 1, method="area").values.item() == 201
+    np.testing.assert_allclose(on.pool2d(np.full((1500, 1500, 1), 0.1, "f4"), "avg", 1499), 0.1, 1e-4)
+
+
+def test_a_steep_batch_norm_loses_nothing_at_its_mean(on):
+    x = QTensor(np.uint8([[199], [200], [201]]), 1.0)
+    assert on.batch_norm(x, [200], [0], [3], [0.3], out_quant=(1 / 256, 0)).values.ravel().tolist() == [
+        0,
+        77,
+        255,
+    ]
+    np.testing.assert_allclose(on.normalize_planar_yuv(np.float32([[1000]]), [1000.00002], [1e-5]), -2, 1e-5)
+
+
+def test_ceil_mode_lets_one_window_overhang_the_input(on):
+    x = np.arange(25, dtype=np.float32).reshape(5, 5, 1)
+    assert on.pool2d(x, "avg", 6, stride=2, ceil_mode=True, exclude_padding=False).item() == pytest.approx(12)
+    assert on.depthwise_conv2d(x, np.ones((6, 6, 1)), stride=2, ceil_mode=True).item() == 300
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_softmax_of_many_short_lines(compiled_backend, dtype):
+    for shape in [(256, 1), (511, 2), (3, 257, 21), (768, 64)]:
+        x = tensor(np.random.default_rng(0), shape, dtype)
+        assert_right(dwconv.softmax(x, backend=compiled_backend), "softmax", [x], {})

@@ -59,8 +59,8 @@ def concatenate_spec(tensors: tuple[TensorInfo, ...], axis: int, ending: Ending)
             )
         if info.quant is not None:
             check_operand(name, info)
-    if first.dtype.itemsize > 8:
-        raise ArgumentTypeError(f"tensors must have elements of at most 8 bytes, got {first.dtype}")
+    if first.dtype.kind not in "biuf" or first.dtype.itemsize > 8:
+        raise ArgumentTypeError(f"tensors must hold real numbers of at most 8 bytes, got {first.dtype}")
     if first.quant is None and ending.out_quant is None:
         epilogue = Epilogue(first.dtype, IDENTITY)
     elif first.quant is None:

@@ -14,7 +14,7 @@ from dwconv.core.checks import Ending, epilogue_of, real_dtype
 from dwconv.core.epilogue import Epilogue
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.spec import Image, Spec, Stages
-from dwconv.core.quantization import Quantization, as_target
+from dwconv.core.quantization import INTEGER_RANGES, Quantization, as_target
 from dwconv.core.stages import Buffer, Taps, Windowed, broadcast_map
 from dwconv.core.tensor import TensorInfo
 
@@ -40,24 +40,29 @@ class BatchNormSpec(Spec):
             most = max(_LONG_ROW // (channels * inner), 1)
             repeats = max(count for count in range(1, most + 1) if outer % count == 0)
         row = repeats * channels * spread
-        function, count = ("affine", 3) if self.input.quant is None else ("linear", 2)
         terms = [
             Buffer(real_dtype(x.dtype), row, partial(self._term, index, spread, repeats))
-            for index in range(count)
+            for index in range(3)
         ]
         sources = [(x, (outer // repeats, row, inner // spread)), *((term, (row, 1)) for term in terms)]
-        yield broadcast_map(function, sources, y, self.finish_reals)
+        yield broadcast_map("affine", sources, y, self.finish_reals)
 
     def _term(self, index: int, spread: int, repeats: int, constants: Constants) -> NDArray[Any]:
-        mean, deviation, gamma = constants.weights
+        """The result as a line through a centre that float32 holds, so that a steep one loses nothing."""
+        (mean, deviation, gamma), quant, work = constants.weights, self.x_quant, real_dtype(self.input.dtype)
         with np.errstate(all="ignore"):
-            gain = gamma / deviation
-            terms: Any = (mean, gain, constants.bias)
+            gain, scale = gamma / deviation, np.float64(quant.scale)
+            if self.input.quant is None:
+                centre = mean.astype(work)
+            else:
+                crossing = np.nan_to_num((mean - constants.bias / gain) / scale) + quant.zero_point
+                centre = np.clip(np.rint(crossing), *INTEGER_RANGES[self.input.dtype])
+            offset = (centre - quant.zero_point) * scale - mean
+            at_centre = constants.bias + np.where(np.isfinite(offset) & (offset != 0), offset * gain, 0)
+            terms = np.array([centre, gain * self.rescaling, at_centre * self.steps_per_unit])
             if self.input.quant is not None:
-                at_zero = (constants.bias - mean * gain) * self.steps_per_unit
-                steps = [gain * self.rescaling, at_zero - gain * self.rescaling * self.x_quant.zero_point]
-                terms = np.clip(np.nan_to_num(steps), -(2.0**100), 2.0**100)
-            return np.tile(terms[index].astype(real_dtype(self.input.dtype)).repeat(spread), repeats)
+                terms = np.clip(np.nan_to_num(terms), -(2.0**100), 2.0**100)
+            return np.tile(terms[index].astype(work).repeat(spread), repeats)
 
 
 def batch_norm_spec(

@@ -139,14 +139,15 @@ def pool_spec(x: TensorInfo, pooling: Pooling, layout: str, ending: Ending) -> P
     for name, length, kernel, stride, padding in zip(
         ("rows", "columns"), lengths, size, pooling.stride or size, pooling.padding, strict=True
     ):
-        plain = place_window(name, length, kernel, stride, 1, padding, False, "a size")
-        if max(plain.before, plain.after) >= kernel:
+        window = place_window(name, length, kernel, stride, 1, padding, pooling.ceil_mode, "a size")
+        before, after = padding if isinstance(padding, tuple) else (window.before, window.after)
+        if max(before, after) >= kernel:
             raise ArgumentValueError(
                 f"padding must be less than size, so that every window holds a value: "
                 f"got {padding} for a size of {kernel} {name}"
             )
-        windows.append(place_window(name, length, kernel, stride, 1, padding, pooling.ceil_mode))
-        counted.append((0, length) if pooling.exclude_padding else (-plain.before, length + plain.after))
+        windows.append(window)
+        counted.append((0, length) if pooling.exclude_padding else (-before, length + after))
     shape = image._replace(rows=windows[0].out, columns=windows[1].out).shape
     check_result_size(shape, x.dtype, f"x {x.shape} with this padding")
     output = TensorInfo(shape, x.dtype, epilogue.quant)

@@ -55,8 +55,8 @@ class Step:
     ) -> None:
         self.name, self.buffers, self.tasks = name, tuple(buffers), tasks
         self._threads = min(useful_threads(cycles), tasks)
-        self._scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
-        head = _Head(native(kernel, form).address, tasks, self._threads, self._scratch_bytes, *_system())
+        self.scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
+        head = _Head(native(kernel, form).address, tasks, self._threads, self.scratch_bytes, *_system())
         self.record = np.array([*head, *map(_word, job)], I64)
         self._referred_to = job
 
@@ -64,9 +64,9 @@ class Step:
         """They are dense, and stand for `buffers`."""
         try_launch, launch = _launchers()
         workspace = self.record
-        if self._scratch_bytes:
+        if self.scratch_bytes:
             slots = min(self._threads, threads.LIMIT.value or threads.get_num_threads())
-            workspace = _workspace(_CLAIMS + slots * self._scratch_bytes)
+            workspace = _workspace(_CLAIMS + slots * self.scratch_bytes)
         if not try_launch(self.record, workspace, *arrays):
             POOL.make_ready(self._threads)
             launch(self.record, workspace, *arrays)
@@ -121,12 +121,19 @@ class Task(NamedTuple):
     def buffers(self, count: int) -> list[Value]:
         return [load(self.frame + 8 * index) for index in range(count)]
 
-    def delegate(self, step: Value, buffers: Sequence[Value], first: Value | int, end: Value | int) -> None:
-        """Do tasks of another step, which takes no scratch memory."""
-        frame = self.code.stack(8 * len(buffers))
+    def delegate(
+        self,
+        step: Value,
+        buffers: Sequence[Value],
+        tasks: tuple[Value, Value] | None = None,
+        scratch: Value | None = None,
+    ) -> None:
+        """Do a range of another step's tasks, or all of them."""
+        frame, head = self.code.stack(8 * len(buffers)), load_record(step, _Head)
         for index, address in enumerate(buffers):
             store(frame + 8 * index, address)
-        self.code.call(load_record(step, _Head).kernel, step, frame, 0, 0, first, end)
+        workspace = 0 if scratch is None else scratch - _CLAIMS
+        self.code.call(head.kernel, step, frame, workspace, 0, *(tasks or (0, head.tasks)))
 
 
 def real(word: Value, dtype: DType) -> Value:

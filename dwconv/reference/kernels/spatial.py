@@ -73,8 +73,12 @@ def resize(spec: ResizeSpec, constants: Constants, x: NDArray[Any]) -> NDArray[A
     for name, out in zip("HW", resizing.size, strict=True):
         axis = spec.image.axes.index(name)
         lines = np.moveaxis(values, axis, 0)
-        mixes = (_mix(index, len(lines), out, resizing) for index in range(out))
-        values = np.stack([sum(weight * lines[at] for at, weight in mix.items()) for mix in mixes], axis)
+        resized = np.empty((out, *lines.shape[1:]), lines.dtype)
+        for index in range(out):
+            resized[index] = sum(
+                weight * lines[at] for at, weight in _mix(index, len(lines), out, resizing).items()
+            )
+        values = np.moveaxis(resized, 0, axis)
     return (
         finish_values(values, spec.input, spec.epilogue)
         if is_nearest

@@ -43,4 +43,4 @@ def _write(task: Task, _form: None) -> None:
             load(job.table + 16 * part + 8),
             load(task.frame + 8 + 8 * part),
         )
-        task.delegate(step, (y, x), tasks * band // job.bands, tasks * (band + 1) // job.bands)
+        task.delegate(step, (y, x), (tasks * band // job.bands, tasks * (band + 1) // job.bands))

@@ -42,6 +42,13 @@ class Context(NamedTuple):
         return [load(self.numbers + 4 * index, I32) for index in range(count)]
 
 
+def _affine(x: Value, centre: Value, gain: Value, shift: Value) -> Value:
+    if x.dtype.kind == "f":
+        return multiply_add(x - centre, gain, shift)
+    # Not fused, so that every processor gives the same bits.
+    return (x.astype(I32).astype(F32) - centre) * gain + shift
+
+
 def _plain(operation: Callable[..., Value], context: Context) -> Compute:
     return lambda *sources: context.finish(operation(*sources))
 
@@ -120,9 +127,7 @@ FUNCTIONS: dict[str, Callable[[Context], Compute]] = {
     "table": lambda context: partial(look_up, context.numbers),
     "value": lambda context: context.finish,
     "root": partial(_plain, partial(elementwise, "sqrt")),
-    "affine": partial(_plain, lambda x, centre, gain, shift: multiply_add(x - centre, gain, shift)),
-    # Not fused, so that every processor gives the same bits.
-    "linear": partial(_plain, lambda x, gain, shift: x.astype(I32).astype(F32) * gain + shift),
+    "affine": partial(_plain, _affine),
     "add": partial(_plain, operator.add),
     "subtract": partial(_plain, operator.sub),
     "multiply": partial(_plain, operator.mul),

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dwconv.core.checks import real_dtype
-from dwconv.core.stages import Buffer, Softmax, Transpose
+from dwconv.core.stages import Softmax
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
 from dwconv.cpu.kernels.epilogue.uniform import Uniform, uniform_data, uniform_form
-from dwconv.cpu.kernels.families import transpose
 from dwconv.cpu.kernels.steps import Step, Task, kernel, real
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.functions import exp
@@ -30,7 +29,6 @@ from dwconv.cpu.kernels.vector.values import (
     lanes_of,
 )
 
-_SHORT = 12
 _LONG = 1024
 """Past it, float32 terms are summed in float64."""
 
@@ -54,15 +52,6 @@ class _Job(NamedTuple):
 
 
 def steps(stage: Softmax) -> list[Step]:
-    if stage.inner == 1 and 1 < stage.size <= _SHORT and stage.outer >= 8 * _SHORT:
-        # Such a line would leave its vectors part empty, and wait on two sums across their lanes.
-        x, y = (Buffer(buffer.dtype, buffer.size) for buffer in (stage.source, stage.target))
-        turned = steps(stage._replace(outer=1, inner=stage.outer, source=x, target=y))
-        inward, outward = (
-            Transpose(1, stage.outer, stage.size, stage.source, x),
-            Transpose(1, stage.size, stage.outer, y, stage.target),
-        )
-        return [*transpose.steps(inward), *turned, *transpose.steps(outward)]
     work, along = real_dtype(stage.source.dtype), stage.inner == 1
     lanes = lanes_of(work)
     if (stage.size if along else stage.inner) >= 16 * lanes:

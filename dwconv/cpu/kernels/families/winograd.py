@@ -21,7 +21,6 @@ class _Job(NamedTuple):
     inward: Any
     product: Any
     outward: Any
-    product_tasks: Any
     tiles: Any
     block: Any
     spectrum_bytes: Any
@@ -61,9 +60,7 @@ def steps(stage: Winograd) -> list[Step]:
 
     spectrum_bytes, product_bytes = (buffer.size // block * work.itemsize for buffer in (spectra, products))
     start = -(-block * spectrum_bytes // CACHE_LINE) * CACHE_LINE
-    job = _Job(
-        inward, product, outward, product.tasks, whole.batch, block, spectrum_bytes, product_bytes, start
-    )
+    job = _Job(inward, product, outward, whole.batch, block, spectrum_bytes, product_bytes, start)
     buffers = (outward.buffers[0], inward.buffers[1], Buffer(work, packed.size, pack), outward.buffers[2])
     cycles = math.prod((whole.batch, whole.groups, whole.depth + 32, whole.width)) / 32
     return [
@@ -86,6 +83,6 @@ def _write(task: Task, _form: None) -> None:
     spectra, products = task.scratch, task.scratch + job.products
     with code.loop(task.first * job.block, task.end * job.block, job.block) as first:
         end = at_most(first + job.block, job.tiles)
-        task.delegate(job.inward, (spectra - first * job.spectrum_bytes, x, x), first, end)
-        task.delegate(job.product, (products, spectra, packed), 0, job.product_tasks)
-        task.delegate(job.outward, (y, products - first * job.product_bytes, bias), first, end)
+        task.delegate(job.inward, (spectra - first * job.spectrum_bytes, x, x), (first, end))
+        task.delegate(job.product, (products, spectra, packed))
+        task.delegate(job.outward, (y, products - first * job.product_bytes, bias), (first, end))

@@ -21,9 +21,8 @@
 #define MAP_RESCALE_SINGLE 16
 #define MAP_RESCALE_FLOAT_EVEN 17
 #define MAP_RESCALE_FLOAT_AWAY 18
-#define MAP_LINEAR 19
 
-#define IN_REALS (TYPE_0 < UINT8 || FUNCTION == MAP_LINEAR)
+#define IN_REALS (TYPE_0 < UINT8 || FUNCTION == MAP_AFFINE)
 
 typedef struct {
     long count, starts[1 + SOURCES], strides[RANK][1 + SOURCES];  // the innermost axis first
@@ -39,8 +38,7 @@ typedef real operand;
 INLINE real compute(real a, real b, real c, real d) {
     switch (FUNCTION) {
         case MAP_ROOT: return sqrt(a);
-        case MAP_AFFINE: return fma(a - b, c, d);
-        case MAP_LINEAR: return a * b + c;
+        case MAP_AFFINE: return QUANTIZED ? (a - b) * c + d : fma(a - b, c, d);
         case MAP_ADD: return a + b;
         case MAP_SUBTRACT: return a - b;
         case MAP_MULTIPLY: return a * b;

@@ -46,17 +46,25 @@ kernel void windowed(
     const long plane_size = g.height * g.width * g.inner, corner = (own_rows[0] * g.width + own_columns[0]) * g.inner;
     const position tap_rows = own_rows[1], tap_columns = own_columns[1];
     for (position i = 0; i < tap_rows; i++) {
+        // Each row has a sum of its own, since one over a large window would lose its last terms.
+        real sums[PLANES][LANES];
+        UNROLLED(plane, PLANES) UNROLLED(lane, LANES) sums[plane][lane] = FUNCTION == WINDOW_MAX ? totals[plane][lane] : 0;
         for (position j = 0; j < tap_columns; j++) {
-            real weight = FUNCTION == WINDOW_WEIGHTED ? row_weights[i] * column_weights[j] : 1;
+            real weight = FUNCTION == WINDOW_WEIGHTED ? column_weights[j] : 1;
             long at = corner + (i * g.width + j) * g.inner + channel;
             UNROLLED(plane, PLANES) {
                 load_reals(values, x, planes[plane] * plane_size + at, INPUT, false);
                 UNROLLED(lane, LANES) {
-                    real value = QUANTIZED ? values[lane] - g.zero : values[lane], total = totals[plane][lane];
-                    totals[plane][lane] = FUNCTION == WINDOW_MAX ? LARGER(total, value)
-                                        : fma(value, FUNCTION >= WINDOW_ROOT_MEAN ? value : weight, total);
+                    real value = QUANTIZED ? values[lane] - g.zero : values[lane], sum = sums[plane][lane];
+                    sums[plane][lane] = FUNCTION == WINDOW_MAX ? LARGER(sum, value)
+                                      : fma(value, FUNCTION >= WINDOW_ROOT_MEAN ? value : weight, sum);
                 }
             }
+        }
+        real weight = FUNCTION == WINDOW_WEIGHTED ? row_weights[i] : 1;
+        UNROLLED(plane, PLANES) UNROLLED(lane, LANES) {
+            real sum = sums[plane][lane];
+            totals[plane][lane] = FUNCTION == WINDOW_MAX ? sum : fma(sum, weight, totals[plane][lane]);
         }
     }
 
