@@ -72,7 +72,8 @@ def _write(task: Task, form: _Form) -> None:
     count, finish = len(dtypes), Uniform(code, form.epilogue, job.epilogue)
     compute = FUNCTIONS[form.function](Context(code, job.numbers, dtypes[0], finish))
     lanes = lanes_of(F64 if F64 in dtypes else F32)
-    if form.function in _IN_OWN_WIDTH and dtypes[0].kind != "f":
+    in_own_width = form.function in _IN_OWN_WIDTH and dtypes[0].kind != "f"
+    if in_own_width:
         lanes = lanes_of(dtypes[0])
     unroll = 4 if lanes < lanes_of(dtypes[0]) and dtypes[0].kind != "f" else 2
     bases = [base + load(job.offsets + 8 * index) for index, base in enumerate(task.buffers(count))]
@@ -95,7 +96,7 @@ def _write(task: Task, form: _Form) -> None:
                 if index == 0 or (index not in held and dtypes[index] == dtypes[1]):
                     span.prefetch(addresses[index] + _AHEAD, dtypes[index])
 
-        sweep(code, length, lanes, write, unroll)
+        sweep(code, length, lanes, write, unroll, narrowest=4 if in_own_width else None)
 
     position, stop = code.variable(task.first * _TASK_ELEMENTS), at_most(task.end * _TASK_ELEMENTS, job.total)
     with code.repeat(lambda: position.value < stop):

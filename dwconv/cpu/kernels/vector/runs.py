@@ -62,10 +62,12 @@ def sweep(
     body: Callable[[Span], None],
     unroll: int = 1,
     may_repeat: bool = False,
+    narrowest: int | None = None,
 ) -> None:
     """`body` over range(count), `unroll` vectors at a time while they last.
 
-    If it `may_repeat` an element, the last vector steps back where masks are slow.
+    If it `may_repeat` an element, the last vector steps back where masks are slow. If it takes vectors
+    down to the `narrowest`, they leave fewer lanes to mask there.
     """
     done = code.variable(0)
 
@@ -82,6 +84,9 @@ def sweep(
             done.value += lanes
     elif unroll == 1 or not TARGET.masks:
         whole_vectors(lanes)
+        while not TARGET.masks and lanes > (narrowest or lanes):
+            lanes //= 2
+            whole_vectors(lanes)
     else:
         # The rest goes at once, in the fewest vectors that hold it.
         width, rest = lanes * unroll, count - done.value

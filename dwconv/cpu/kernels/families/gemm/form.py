@@ -11,6 +11,8 @@ from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
 from dwconv.cpu.kernels.vector.values import I32, U8, DType, lanes_of
 
+FIRST_LEVEL = 24 << 10
+"""What a kernel may take of the nearest cache."""
 _MOST_ROWS = 8
 """Each takes a general register."""
 _MOST_VECTORS = 5
@@ -124,6 +126,8 @@ def _tiles(form: Form, pixels: int) -> list[Form]:
 def _cycles(form: Form, stage: Gemm) -> float:
     """Two products and two loads a cycle, and half a vector of weights from the second-level cache."""
     rows, held = form.rows, form.weight_vectors
-    step = max(rows * held / 2, 4, 2 * held) + (rows + held) / 10
-    tile = step * stage.taps * -(-stage.depth // form.depth) + 2 * rows * form.vectors + 10
+    steps = stage.taps * -(-stage.depth // form.depth)
+    is_streamed = steps * held * TARGET.vector_bits // 8 > FIRST_LEVEL
+    step = max(rows * held / 2, (rows + held) / 2, 4, 2 * held * is_streamed) + (rows + held) / 10
+    tile = step * steps + 2 * rows * form.vectors + 10
     return tile * -(-stage.pixels // rows) * -(-stage.width // (form.vectors * form.lanes))

@@ -5,16 +5,15 @@ import numpy as np
 from dwconv.core.stages import Buffer, Gemm, flat_map
 from dwconv.cpu.kernels.buffers import CACHE_LINE
 from dwconv.cpu.kernels.families import mapping
-from dwconv.cpu.kernels.families.gemm.form import Form, Job, choose_form
+from dwconv.cpu.kernels.families.gemm.form import FIRST_LEVEL, Form, Job, choose_form
 from dwconv.cpu.kernels.families.gemm.kernel import write_kernel
 from dwconv.cpu.kernels.families.gemm.packing import Packer
 from dwconv.cpu.kernels.families.map_functions import factor_of
 from dwconv.cpu.kernels.steps import Step
 from dwconv.cpu.kernels.vector.values import lanes_of
 
-_FIRST_LEVEL = 24 << 10
 _SECOND_LEVEL = 256 << 10
-"""What a block of pixels may take of those caches."""
+"""What a block of pixels may take of that cache."""
 _SLACK = 4 * CACHE_LINE
 """Whole vectors are copied, past the end of a run."""
 
@@ -77,8 +76,8 @@ def _row_pitch(stage: Gemm, form: Form) -> int:
 def _block(stage: Gemm, form: Form, weight_bytes: int) -> int:
     """Few weights stay in the nearest cache while the pixels stream. Otherwise each panel serves many."""
     row_bytes = stage.depth * form.factor.itemsize * (stage.taps if form.reading == "patches" else 1)
-    if weight_bytes <= _FIRST_LEVEL:
-        most = _FIRST_LEVEL // 2 // (row_bytes + stage.width * stage.target.dtype.itemsize)
+    if weight_bytes <= FIRST_LEVEL:
+        most = FIRST_LEVEL // 2 // (row_bytes + stage.width * stage.target.dtype.itemsize)
     else:
         most = _SECOND_LEVEL // (row_bytes + 8 * stage.taps)
     tiles = -(-stage.pixels // form.rows)
