@@ -14,6 +14,8 @@ from dwconv.cpu.kernels.vector.values import lanes_of
 
 _SECOND_LEVEL = 256 << 10
 """What a block of pixels may take of that cache."""
+_SHARES = 16
+"""The blocks that give threads even shares, and rows of the result to themselves."""
 _SLACK = 4 * CACHE_LINE
 """Whole vectors are copied, past the end of a run."""
 
@@ -82,4 +84,6 @@ def _block(stage: Gemm, form: Form, weight_bytes: int) -> int:
         most = _SECOND_LEVEL // (row_bytes + 8 * stage.taps)
     tiles = -(-stage.pixels // form.rows)
     blocks = -(-tiles // max(most // form.rows, 1))
+    if weight_bytes <= _SECOND_LEVEL and stage.groups == 1:  # read again at little cost
+        blocks = max(blocks, min(_SHARES, tiles // 2))
     return -(-tiles // blocks) * form.rows
