@@ -153,8 +153,7 @@ class Depthwise:
 
     def _bind(self, device: Device, arrangement: Arrangement) -> _Bound | None:
         spec = self._spec
-        if spec.input.dtype == np.float64 and not device.has_float64:
-            raise device.failure("take x", "it has no float64; use float32 or backend='cpu'")
+        device.check_dtype(spec.input.dtype)
         launch = select(spec, arrangement, device, self._traits)
         if launch is None:
             return None

@@ -113,6 +113,10 @@ class Device:
         if nbytes > self.max_allocation:
             raise self.failure(f"allocate {nbytes} bytes", f"its limit is {self.max_allocation} in one piece")
 
+    def check_dtype(self, dtype: np.dtype[Any]) -> None:
+        if dtype == np.float64 and not self.has_float64:
+            raise self.failure("take x", "it has no float64; use float32 or backend='cpu'")
+
     def failure(self, action: str, cause: object) -> DeviceError:
         return DeviceError(f"{self.name} could not {action}: {cause}")
 

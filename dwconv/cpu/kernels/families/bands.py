@@ -29,6 +29,7 @@ def _joined(parts: list[Step]) -> Step:
     size = sum(source.size for source in sources) * target.dtype.itemsize
     table = np.array([(part.record.ctypes.data, part.tasks) for part in parts], np.int64)
     bands = min(-(-size // _BAND_BYTES), 2**24)
+    # The parts follow the job only so that their records live as long as it does.
     return Step(
         "bands", _write, None, (*_Job(bands, len(parts), table), *parts), (target, *sources), bands, size / 8
     )

@@ -30,7 +30,7 @@ class _Job(NamedTuple):
     """Where they start in the scratch memory."""
 
 
-def tiles_per_block(tiles: int, points: int, depth: int, width: int, itemsize: int) -> int:
+def _tiles_per_block(tiles: int, points: int, depth: int, width: int, itemsize: int) -> int:
     """Filters that no cache holds are read once for each block, so a block may be as large as they are."""
     budget = max(_BLOCK_BYTES, points * depth * width * itemsize // 2)
     most = max(budget // (points * (depth + width) * itemsize), _FEWEST_TILES)
@@ -40,7 +40,7 @@ def tiles_per_block(tiles: int, points: int, depth: int, width: int, itemsize: i
 
 def steps(stage: Winograd) -> list[Step]:
     whole, work = stage.product, stage.product.source.dtype
-    block = tiles_per_block(whole.batch, whole.groups, whole.depth, whole.width, work.itemsize)
+    block = _tiles_per_block(whole.batch, whole.groups, whole.depth, whole.width, work.itemsize)
     spectra, products = (
         Buffer(work, block * whole.groups * channels) for channels in (whole.depth, whole.width)
     )

@@ -220,8 +220,7 @@ def is_double(value: Value) -> bool:
 
 
 def halves(vector: Value) -> list[Value]:
-    half = len(vector) // 2
-    return [vector.shuffle(range(start, start + half)) for start in (0, half)]
+    return pieces(vector, len(vector) // 2)
 
 
 def pieces(vector: Value, lanes: int) -> list[Value]:

@@ -59,8 +59,8 @@ def _program(spec: Spec, device: Device) -> _Program:
 
 
 def _prepare(spec: Spec, device: Device) -> _Program:
-    if spec.input.dtype == np.float64 and not device.has_float64 and not isinstance(spec, ConcatenateSpec):
-        raise device.failure("take x", "it has no float64; use float32 or backend='cpu'")
+    if not isinstance(spec, ConcatenateSpec):  # which only moves bytes
+        device.check_dtype(spec.input.dtype)
     chosen = spec
     if isinstance(spec, ConvolutionSpec) and spec.method == "auto":
         chosen = replace(

@@ -59,7 +59,8 @@ class _Writer:
                 self._fold_rows(source, entry, self._folded(index) + job.margin * self.work.itemsize)
                 store(factors + index * 8, load(entry + 16, self.work))
                 code.count_up([(row, job.out_height)], image)
-            getattr(self, "_fold_" + self.form.columns)(line, count, factors)
+            folds = {"channels": self._fold_channels, "lanes": self._fold_lanes, "shifts": self._fold_shifts}
+            folds[self.form.columns](line, count, factors)
 
     def _folded(self, index: Value) -> Value:
         return self.task.scratch + index * self._pitch_bytes
