@@ -85,11 +85,9 @@ def test_a_device_with_small_work_groups(queue, device, monkeypatch):
 def test_integers_are_exact_on_a_device_without_float64(queue, device, monkeypatch):
     """Each program is built with `double` made an error."""
     monkeypatch.setattr(device, "has_float64", False)
-    build = device_module.Source.of
+    build, ban = device_module.Source.of, "#define double no_such_type\n#undef cl_khr_fp64\n"
     monkeypatch.setattr(
-        device_module.Source,
-        "of",
-        lambda *parts: build(*parts)._replace(prelude="#define double no_such_type\n#undef cl_khr_fp64\n"),
+        device_module.Source, "of", lambda files, defines, prelude="": build(files, defines, ban + prelude)
     )
     for name in ("broadcast", "far lanes", "reduce across", "softmax along", "copies", "rescale"):
         check_operator(queue, TOUR[name])
@@ -107,6 +105,32 @@ def test_tiles_of_the_product_on_a_busy_device(queue, device, pixels, width, mon
     case = Case("conv2d", "float32", [(1, pixels, 1, 36), (1, 1, 36, width)], {"method": "gemm"})
     check_operator(queue, case)
     check_operator(queue, replace(case, dtype="uint8"))
+
+
+WINDOWS = [
+    ("pool2d", {"kind": "avg", "size": 3, "stride": 1, "padding": 1}),
+    ("pool2d", {"kind": "max", "size": 3, "stride": 2, "padding": "same"}),
+    ("pool2d", {"kind": "l2", "size": (2, 5), "stride": (3, 1), "ceil_mode": True}),
+    ("pool2d", {"kind": "avg", "size": 9, "stride": 2, "padding": 4}),
+    ("resize", {"size": (26, 48)}),
+    ("resize", {"size": (17, 36), "method": "nearest"}),
+    ("resize", {"size": (5, 10), "method": "area"}),
+    ("local_response_norm", {"alpha": 0.5}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), WINDOWS)
+@pytest.mark.parametrize(
+    ("dtype", "layout", "shape"), [("float16", "NCHW", (1, 6, 13, 24)), ("int8", "NHWC", (2, 13, 23, 8))]
+)
+def test_tiles_of_a_window_on_a_busy_device(queue, device, name, options, dtype, layout, shape, monkeypatch):
+    monkeypatch.setattr(device, "compute_units", 0)
+    check_operator(queue, Case(name, dtype, [shape], options | {"layout": layout}))
+
+
+def test_rows_that_share_operands_on_a_busy_device(queue, device, monkeypatch):
+    monkeypatch.setattr(device, "compute_units", 0)
+    check_operator(queue, Case("batch_norm", "int8", [(2, 37, 41, 48), (48,), (48,)]))
 
 
 def test_nothing_but_the_kept_queues_holds_a_callers_context():

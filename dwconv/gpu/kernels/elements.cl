@@ -107,6 +107,7 @@ INLINE real real_in(const Packet *packet, int index, int type) {
     return as_double(upsample(packet->words[2 * index + 1], packet->words[2 * index]));
 #else
     if (type == FLOAT16) return widen_half(packet->words[index / 2], index % 2);
+    if (type == UINT8 || type == INT8) return byte_less(packet->words[index / 4], index % 4, type == INT8, 0);
     return type == FLOAT32 ? as_float(packet->words[index]) : (float)integer_in(packet, index, type);
 #endif
 }

@@ -85,6 +85,16 @@ INLINE uint permute_bytes(uint low, uint high, uint selector) {
     return result;
 }
 
+// One byte of a word, less `zero`. NVIDIA converts integers slowly, so there it goes into the bits of 2**23.
+INLINE float byte_less(uint word, int index, bool is_signed, float zero) {
+#if PTX
+    float raised = as_float(permute_bytes(is_signed ? word ^ 0x80808080u : word, 0x4B000000u, 0x7440 + index));
+    return raised - (zero + (is_signed ? 0x1p23f + 128 : 0x1p23f));
+#else
+    return (is_signed ? (int)(word << (24 - 8 * index)) >> 24 : (int)(word >> 8 * index & 255)) - zero;
+#endif
+}
+
 // sum + the dot product of four bytes with four signed bytes. It wraps, so partial sums may pass int32.
 INLINE uint dot_bytes(uint bytes, bool is_signed, uint signed_bytes, uint sum) {
 #if PTX >= 61

@@ -49,19 +49,41 @@ INLINE position take_digit(item *index, Radix radix) {
 DEFINE_LOAD(load_reals, real, real_in)
 DEFINE_LOAD(load_integers, int, integer_in)
 
+// An element less the zero point of its integers.
+INLINE real centred_in(const Packet *packet, int index, int type, real zero) {
+    if (type == UINT8 || type == INT8) return byte_less(packet->words[index / 4], index % 4, type == INT8, zero);
+    return type < UINT8 ? real_in(packet, index, type) : real_in(packet, index, type) - zero;
+}
+
+// To the nearest integer, with ties to even or away from 0. It saturates at 2**17, and NaN gives 0.
+INLINE int round_to_steps(float value, bool ties_to_even) {
+    value = clamp_float(value, -0x1p17f, 0x1p17f);
+    // Just under a half, so that the sum passes an integer only from a tie on.
+    if (!ties_to_even) value += copysign(0x1.fffffep-2f, value);
+#if PTX
+    int steps;
+    if (ties_to_even)
+        __asm__("cvt.rni.s32.f32 %0, %1;" : "=r"(steps) : "f"(value));
+    else
+        __asm__("cvt.rzi.s32.f32 %0, %1;" : "=r"(steps) : "f"(value));
+    return steps;
+#else
+    return isnan(value) ? 0 : (int)(ties_to_even ? rint(value) : value);
+#endif
+}
+
 // Integers saturate. Into a float32 from integers go the bits.
 INLINE void store_results(global uchar *to, long index, const number *results) {
     Packet packet = pack_results(results);
-    store_packet(to + index * OUTPUT_BYTES, LANES * OUTPUT_BYTES, &packet);
+    store_packet(to + index * OUTPUT_BYTES, STORE_COUNT * OUTPUT_BYTES, &packet);
 }
 
 // Values for an integer result are in its steps.
 INLINE void finish_reals(global uchar *to, long index, const real *values, const Finish *finish, Epilogue epilogue) {
-    number results[LANES];
-    UNROLLED(lane, LANES) {
+    number results[STORE_COUNT];
+    UNROLLED(lane, STORE_COUNT) {
 #if QUANTIZED
-        float steps = isnan(values[lane]) ? 0 : clamp(values[lane], -0x1p17f, 0x1p17f);
-        results[lane] = (int)(ROUNDING == FLOAT_EVEN ? rint(steps) : round(steps)) + epilogue.zero_point;
+        results[lane] = round_to_steps(values[lane], ROUNDING == FLOAT_EVEN) + epilogue.zero_point;
 #else
         results[lane] = values[lane];
 #endif
@@ -71,7 +93,14 @@ INLINE void finish_reals(global uchar *to, long index, const real *values, const
 }
 
 // NaN in either passes.
-#define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+INLINE real larger(real a, real b) {
+#if PTX >= 80 && INPUT != FLOAT64
+    __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a ? a : b;
+#endif
+}
 
 // round(sum / count), with ties as the epilogue's rounding has them.
 INLINE real exact_mean(int sum, uint count) {

@@ -36,7 +36,7 @@ INLINE Line find_line(Geometry g) {
 }
 
 #define EACH_PACKET(line, at) \
-    _Pragma("unroll 4") for (long left_ = line.count, at = line.first; left_ > 0; left_--, at += line.step)
+    _Pragma("unroll 8") for (long left_ = line.count, at = line.first; left_ > 0; left_--, at += line.step)
 
 // Leaves the whole line's value in every lane that is on it, for every member. All work-items must call it.
 #define DEFINE_FOLD(name, type, COMBINE)                                                        \

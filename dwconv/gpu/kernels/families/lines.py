@@ -1,14 +1,24 @@
 """The host's side of reduce.cl and softmax.cl."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dwconv.core.stages import Buffer, Finish, Reduce, Softmax
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.families.step import GROUP, Step, lanes_for, longs, radices, reals
+from dwconv.gpu.kernels.families.step import GROUP, Step, busy_items, lanes_for, longs, radices, reals
 
 _PACKETS_PER_MEMBER = 4
-_ITEMS_PER_UNIT = 1024
-"""About what keeps a compute unit busy."""
+_MOST_HELD = 64
+"""The values of a softmax that a work-item keeps in registers."""
+_WIDE_GROUP = 256
+"""For lines across the last axis, where a group needs both several lines and several members for each."""
+_LEAST_LINES = 8
+
+
+class _Teams(NamedTuple):
+    lanes: int
+    members: int
+    group: int
 
 
 def reduce_steps(stage: Reduce, device: Device) -> list[Step]:
@@ -22,6 +32,24 @@ def softmax_steps(stage: Softmax, device: Device) -> list[Step]:
     return [_step("softmax", stage, stage.size, defines, buffers, numbers, stage.finish, device)]
 
 
+def _teams(stage: Reduce | Softmax, chunk: int, device: Device, limit: int) -> _Teams:
+    itemsize = stage.source.dtype.itemsize
+    if stage.inner == 1:
+        lanes, group = lanes_for(itemsize, stage.size, chunk), min(GROUP, limit)
+        return _Teams(lanes, min(_power_within(chunk // lanes // _PACKETS_PER_MEMBER), group), group)
+    lanes, group = min(lanes_for(itemsize, stage.inner), 8), min(_WIDE_GROUP, limit)
+    packets = stage.inner // lanes
+    members = busy_items(device) // (stage.outer * -(-stage.size // chunk) * packets)
+    if isinstance(stage, Softmax):
+        members = max(members, 2 * (chunk * lanes - 1) // _MOST_HELD)
+    members = min(members, chunk // _PACKETS_PER_MEMBER, group // min(packets, _LEAST_LINES))
+    return _Teams(lanes, _power_within(members), group)
+
+
+def _power_within(count: int) -> int:
+    return 1 << max(count, 1).bit_length() - 1
+
+
 def _step(
     name: str,
     stage: Reduce | Softmax,
@@ -31,23 +59,18 @@ def _step(
     numbers: tuple[float, ...],
     finish: Finish | None,
     device: Device,
-    group: int = GROUP,
+    limit: int = 1024,
 ) -> Step:
-    along, dtype = stage.inner == 1, stage.source.dtype
-    lanes = min(
-        lanes_for(dtype.itemsize, *((stage.size, chunk) if along else (stage.inner,))), 16 if along else 8
-    )
+    along, (lanes, members, group) = stage.inner == 1, _teams(stage, chunk, device, limit)
     packets, chunks = 1 if along else stage.inner // lanes, -(-stage.size // chunk)
     count = stage.outer * chunks * packets
-    wanted = chunk // (lanes if along else 1) // _PACKETS_PER_MEMBER
-    if not along:
-        wanted = min(wanted, device.compute_units * _ITEMS_PER_UNIT // count, max(group // packets, 8))
-    team = min(1 << max(wanted, 1).bit_length() - 1, group)
-    geometry = (
-        longs(count, stage.size, stage.inner, chunk) + radices(packets, chunks) + reals(dtype, *numbers, 0)
-    )
-    shape = {"LANES": lanes, "ALONG": int(along), "GROUP": group, "TEAM": team}
+    geometry = longs(count, stage.size, stage.inner, chunk) + radices(packets, chunks)
+    geometry += reals(stage.source.dtype, *numbers, 0)
+    shape = {"LANES": lanes, "ALONG": int(along), "GROUP": group, "TEAM": members}
+    if isinstance(stage, Softmax):
+        held = -(-chunk // (members * (lanes if along else 1)))
+        shape["HELD"] = held if held * lanes <= _MOST_HELD else 0
     step = Step(device, ["lines", name], {**defines, **shape}, buffers, geometry, finish)
-    if step.group < group:
+    if not step.fits(group):
         return _step(name, stage, chunk, defines, buffers, numbers, finish, device, group // 2)
-    return step.over_groups(-(-count * team // group), group)
+    return step.over_groups(-(-count * members // group), group)

@@ -2,6 +2,7 @@
 //
 // FUNCTION: one of the names below, which stages.py describes.
 // RANK: the axes. SOURCES: how many are read. TYPE_n, SPREAD_n: of each, and whether a row has one element.
+// REPEATS: the rows that a work-item takes. KEPT_n: a source is the same in all of them.
 
 #define MAP_COPY 1
 #define MAP_TABLE 2
@@ -25,7 +26,7 @@
 #define IN_REALS (TYPE_0 < UINT8 || FUNCTION == MAP_AFFINE)
 
 typedef struct {
-    long count, starts[1 + SOURCES], strides[RANK][1 + SOURCES];  // the innermost axis first
+    long count, rows, starts[1 + SOURCES], strides[RANK][1 + SOURCES];  // the innermost axis first
     Radix sizes[RANK];
     int numbers[16];
 } Geometry;
@@ -97,6 +98,34 @@ INLINE int compute(int a, int b, int c, int d, const int *numbers, const global 
 
 #endif
 
+#define EACH(lane) sources[0][lane], sources[1][lane], sources[2][lane], sources[3][lane]
+
+INLINE void compute_and_store(
+    global uchar *y, long at, operand sources[4][LANES], const global uchar *table, const Finish *finish,
+    Epilogue epilogue, Geometry g
+) {
+    real values[LANES];
+#if IN_REALS
+    UNROLLED(lane, LANES) values[lane] = compute(EACH(lane));
+    finish_reals(y, at, values, finish, epilogue);
+#else
+    int own[16];
+    UNROLLED(i, 16) own[i] = g.numbers[i];
+    number results[LANES], sums[LANES][1];
+    UNROLLED(lane, LANES) {
+        results[lane] = compute(EACH(lane), own, table);
+        values[lane] = (int)results[lane];
+        sums[lane][0] = results[lane] + finish->start[lane];
+    }
+    if (!ROUNDING)
+        store_results(y, at, results);
+    else if (FUNCTION == MAP_EXACT_MEAN)
+        finish_reals(y, at, values, finish, epilogue);
+    else
+        finish_row(y + at * OUTPUT_BYTES, 0, 1, sums, finish, epilogue);
+#endif
+}
+
 // No pointer is `restrict`, since the target may be a source.
 kernel void map(
     global uchar *y, const global uchar *x0, const global uchar *x1, const global uchar *x2, const global uchar *x3,
@@ -106,43 +135,37 @@ kernel void map(
     item index = get_global_id(0);
     long at[1 + SOURCES];
     UNROLLED(i, 1 + SOURCES) at[i] = g.starts[i];
+    position row = 0;
     UNROLLED(axis, RANK) {
         position digit = axis < RANK - 1 ? take_digit(&index, g.sizes[axis]) : (position)index;
         UNROLLED(i, 1 + SOURCES) at[i] += digit * g.strides[axis][i];
+        if (axis == 1) row = digit;
     }
     y += offsets.of[0];
 #if FUNCTION == MAP_COPY
     Packet packet = load_packet(x0 + offsets.of[1] + at[1], LANES);
     store_packet(y + at[0], LANES, &packet);
 #else
-    operand sources[4][LANES];
-    UNROLLED(i, 4) UNROLLED(lane, LANES) sources[i][lane] = 0;
-#define READ(n) if (n < SOURCES) LOAD(sources[n], x##n + offsets.of[1 + n], at[LEAST(1 + n, SOURCES)], TYPE_##n, SPREAD_##n)
-    READ(0);
-    READ(1);
-    READ(2);
-    READ(3);
-#define EACH sources[0][lane], sources[1][lane], sources[2][lane], sources[3][lane]
-    Finish finish = load_finish(numbers, 0, epilogue);
-    real values[LANES];
-#if IN_REALS
-    UNROLLED(lane, LANES) values[lane] = compute(EACH);
-    finish_reals(y, at[0], values, &finish, epilogue);
-#else
-    int own[16];
-    UNROLLED(i, 16) own[i] = g.numbers[i];
-    number results[LANES], sums[LANES][1];
-    UNROLLED(lane, LANES) {
-        results[lane] = compute(EACH, own, table);
-        values[lane] = (int)results[lane];
-        sums[lane][0] = results[lane] + finish.start[lane];
+    // A work-item's rows lie far apart, so that its neighbours' lie beside them.
+    const long apart = REPEATS > 1 ? g.sizes[LEAST(1, RANK - 1)].value : 0;
+#define PLACE(i) (at[LEAST(i, SOURCES)] + repeat * apart * g.strides[LEAST(1, RANK - 1)][LEAST(i, SOURCES)])
+#define EACH_ROW UNROLLED(repeat, REPEATS) if (!repeat || row + repeat * apart < g.rows)
+    operand sources[REPEATS][4][LANES];
+    UNROLLED(repeat, REPEATS) UNROLLED(i, 4) UNROLLED(lane, LANES) sources[repeat][i][lane] = 0;
+#define READ(n)                                                                          \
+    if (n < SOURCES && !(repeat && KEPT_##n))                                            \
+        LOAD(sources[repeat][n], x##n + offsets.of[1 + n], PLACE(1 + n), TYPE_##n, SPREAD_##n)
+    EACH_ROW {
+        READ(0);
+        READ(1);
+        READ(2);
+        READ(3);
     }
-    if (!ROUNDING)
-        store_results(y, at[0], results);
-    else if (FUNCTION == MAP_EXACT_MEAN)
-        finish_reals(y, at[0], values, &finish, epilogue);
-    else
-        finish_row(y + at[0] * OUTPUT_BYTES, 0, 1, sums, &finish, epilogue);
-#endif
+    const bool is_kept[] = {KEPT_0, KEPT_1, KEPT_2, KEPT_3};
+    Finish finish = load_finish(numbers, 0, epilogue);
+    EACH_ROW {
+        UNROLLED(i, 4) if (is_kept[i]) UNROLLED(lane, LANES) sources[repeat][i][lane] = sources[0][i][lane];
+        compute_and_store(y, PLACE(0), sources[repeat], table, &finish, epilogue, g);
+    }
 #endif
 }

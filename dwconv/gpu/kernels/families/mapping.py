@@ -4,12 +4,17 @@ import math
 
 import numpy as np
 
-from dwconv.core.stages import Map, Transpose, View, fixed
+from dwconv.core.activation import IDENTITY
+from dwconv.core.epilogue import Epilogue
+from dwconv.core.stages import Finish, Map, Transpose, View, fixed
 from dwconv.gpu.kernels.arrays import UNITS
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.families.step import Step, lanes_for, longs, radices
+from dwconv.gpu.kernels.families.step import Step, busy_items, lanes_for, longs, radices
 
 _TILE = 1024
+_AS_BYTES = Finish(Epilogue(np.dtype(np.uint8), IDENTITY))
+"""For kernels that only move memory, and so need no float64 to move float64."""
+_REPEATS = 4
 
 
 def map_steps(stage: Map, device: Device) -> list[Step]:
@@ -29,16 +34,19 @@ def _map_step(stage: Map, device: Device) -> Step:
     views, defines = (stage.target, *stage.sources), dict[str, object]()
     itemsize, unit = max(view.buffer.dtype.itemsize for view in views[:2]), 1
     if stage.function == "copy":  # in bytes, whatever the type
-        itemsize, unit, defines = 1, itemsize, {"INPUT": "UINT8", "OUTPUT": "UINT8"}
+        itemsize, unit, defines, stage = 1, itemsize, {"INPUT": "UINT8"}, stage._replace(finish=_AS_BYTES)
     *outer, length = stage.shape
     places = [place for view in views if view.strides[-1] for place in (view.offset, *view.strides[:-1])]
     lanes = lanes_for(itemsize, *(place * unit for place in (length, *places)))
     sizes = [length * unit // lanes, *outer[::-1]]
+    rows, repeats = (outer[-1], _repeats(stage, math.prod(sizes), device)) if outer else (1, 1)
+    if outer:
+        sizes[1] = -(-rows // repeats)
     strides = [view.strides[-1] * lanes for view in views]
     strides += [view.strides[axis] * unit for axis in reversed(range(len(outer))) for view in views]
     numbers = b"" if stage.function == "table" else stage.numbers.tobytes()
     geometry = (
-        longs(math.prod(sizes), *(view.offset * unit for view in views), *strides)
+        longs(math.prod(sizes), rows, *(view.offset * unit for view in views), *strides)
         + radices(*sizes)
         + numbers.ljust(64, b"\0")
     )
@@ -47,17 +55,28 @@ def _map_step(stage: Map, device: Device) -> Step:
     for index, view in enumerate(sources):
         defines[f"TYPE_{index}"] = defines.get("INPUT", view.buffer.dtype.name.upper())
         defines[f"SPREAD_{index}"] = int(not view.strides[-1])
+        defines[f"KEPT_{index}"] = int(repeats > 1 and not view.strides[-2])
     defines |= {
         "FUNCTION": f"MAP_{stage.function.upper()}",
         "RANK": len(sizes),
         "SOURCES": len(stage.sources),
         "LANES": lanes,
+        "REPEATS": repeats,
     }
-    if math.prod(sizes) >= 2**31:
+    if math.prod(sizes) * repeats >= 2**31:
         defines["WIDE"] = 1
     table = fixed(stage.numbers.view(np.uint8)) if stage.function == "table" else sources[0].buffer
     buffers = (stage.target.buffer, *(view.buffer for view in sources), table)
     return Step(device, ["map"], defines, buffers, geometry, stage.finish).over_items(math.prod(sizes))
+
+
+def _repeats(stage: Map, packets: int, device: Device) -> int:
+    """Operands that are wider than the result cost more than it does, unless several rows share them."""
+    shared = sum(
+        view.buffer.dtype.itemsize for view in stage.sources if view.strides[-1] and not view.strides[-2]
+    )
+    is_worthwhile = shared > 4 * stage.target.buffer.dtype.itemsize and stage.shape[-2] >= 4 * _REPEATS
+    return _REPEATS if is_worthwhile and packets >= _REPEATS * busy_items(device) else 1
 
 
 def transpose_steps(stage: Transpose, device: Device) -> list[Step]:
@@ -69,7 +88,6 @@ def transpose_steps(stage: Transpose, device: Device) -> list[Step]:
         "TILE_ROWS": rows,
         "TILE_COLUMNS": columns,
         "INPUT": "UINT8",
-        "OUTPUT": "UINT8",
     }
     step = Step(
         device,
@@ -77,5 +95,6 @@ def transpose_steps(stage: Transpose, device: Device) -> list[Step]:
         defines,
         (stage.target, stage.source),
         longs(stage.rows, stage.columns) + radices(*tiles),
+        _AS_BYTES,
     )
     return [step.over_groups(stage.outer * math.prod(tiles), step.group)]

@@ -37,7 +37,7 @@ def product_steps(stage: Gemm, device: Device) -> list[Step]:
     if not stage.direct and device.max_group >= GROUP:
         tile = min(_tiles(stage, lanes), key=partial(_cost, stage, device))
         step, blocks = _step("gemm", stage, tile, tile.pixels, device)
-        if step.group == GROUP:
+        if step.fits(GROUP):
             return [step.over_groups(blocks, GROUP)]
     tile = _Tile(lanes, 4 if stage.pixels >= 4 else 1)
     step, items = _step("direct", stage, tile, tile.columns, device)

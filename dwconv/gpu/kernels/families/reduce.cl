@@ -14,8 +14,10 @@ typedef real total;
 #define LOWEST (-INFINITY)
 #endif
 
-#if FUNCTION == REDUCE_MAX
-#define JOIN LARGER
+#if FUNCTION == REDUCE_MAX && OUTPUT == INT32
+#define JOIN max
+#elif FUNCTION == REDUCE_MAX
+#define JOIN larger
 #else
 #define JOIN SUM
 #endif

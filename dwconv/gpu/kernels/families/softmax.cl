@@ -1,5 +1,6 @@
-// Softmax of each line. It reads a line three times, the last two from the cache.
+// Softmax of each line.
 //
+// HELD: the packets that a work-item keeps in registers. If 0, the line is too long, and is read three times.
 // IN_INTEGERS: LiteRT's method, with `powers` as its table of exponentials.
 
 DEFINE_FOLD(fold_largest, real, fmax)
@@ -28,6 +29,22 @@ typedef real total;
 #endif
 DEFINE_FOLD(fold_sum, total, ADD)
 
+#if HELD
+#define EACH_PART UNROLLED(part, HELD) if (part < line.count)
+#define PART_AT (line.first + part * line.step)
+#define OWN_PART part
+#else
+#define EACH_PART EACH_PACKET(line, at)
+#define PART_AT at
+#define OWN_PART 0
+#endif
+
+#if IN_INTEGERS
+#define POWER(lane) powers[as_int(largest[lane] - values[OWN_PART][lane] + 0x1p23f) & 255]
+#else
+#define POWER(lane) exp((values[OWN_PART][lane] - largest[lane]) * g.sharpness)
+#endif
+
 kernel void softmax(
     global uchar *restrict y, const global uchar *restrict x, const global int *restrict powers, Offsets offsets,
     ENDING, Geometry g
@@ -36,25 +53,34 @@ kernel void softmax(
     local total shared_sums[FOLD_SPACE];
     Line line = find_line(g);
     x += offsets.of[1], y += offsets.of[0];
-    real largest[LANES], values[LANES];
-    total sums[LANES], lost[LANES];
+    real largest[LANES], values[HELD + 1][LANES];
+    total sums[LANES], lost[LANES], terms[HELD + 1][LANES];
     UNROLLED(lane, LANES) largest[lane] = -INFINITY, sums[lane] = lost[lane] = 0;
 
-    EACH_PACKET(line, at) {
-        load_reals(values, x, at, INPUT, false);
-        UNROLLED(lane, LANES) largest[lane] = fmax(largest[lane], values[lane]);
+#if HELD
+    // Loads that no branch separates are all on their way at once. Spare ones repeat the line's first.
+    const long spare = line.first - line.member * (line.step / TEAM);
+    UNROLLED(part, HELD) load_reals(values[part], x, part < line.count ? PART_AT : spare, INPUT, false);
+    UNROLLED(part, HELD) UNROLLED(lane, LANES) largest[lane] = fmax(largest[lane], values[part][lane]);
+#else
+    EACH_PART {
+        load_reals(values[0], x, PART_AT, INPUT, false);
+        UNROLLED(lane, LANES) largest[lane] = fmax(largest[lane], values[0][lane]);
     }
+#endif
     fold_largest(largest, shared_largest, line.member);
 
-    EACH_PACKET(line, at) {
-        load_reals(values, x, at, INPUT, false);
+    EACH_PART {
+        if (!HELD) load_reals(values[0], x, PART_AT, INPUT, false);
         UNROLLED(lane, LANES) {
+            total term = terms[OWN_PART][lane] = POWER(lane);
 #if IN_INTEGERS
-            sums[lane] = ADD(sums[lane], ((powers[(int)(largest[lane] - values[lane])] >> 11) + 1) >> 1);
+            sums[lane] = ADD(sums[lane], ((term >> 11) + 1) >> 1);
 #else
-            // Kahan's sum, since a line may be long.
-            real term = exp((values[lane] - largest[lane]) * g.sharpness) - lost[lane], sum = sums[lane] + term;
-            lost[lane] = sum - sums[lane] - term, sums[lane] = sum;
+            // Kahan's sum, for a long line.
+            real sum = sums[lane] + (term -= lost[lane]);
+            if (!HELD) lost[lane] = sum - sums[lane] - term;
+            sums[lane] = sum;
 #endif
         }
     }
@@ -62,23 +88,27 @@ kernel void softmax(
 
 #if IN_INTEGERS
     int shifts[LANES];
-    number results[LANES];
     UNROLLED(lane, LANES) shifts[lane] = 34 - clz(max(sums[lane], 1)), sums[lane] = reciprocal(max(sums[lane], 1));
-    EACH_PACKET(line, at) {
-        load_reals(values, x, at, INPUT, false);
-        UNROLLED(lane, LANES) {
-            int product = times(sums[lane], powers[(int)(largest[lane] - values[lane])]);
-            results[lane] = (((product >> shifts[lane]) + 1) >> 1) - (OUTPUT == INT8 ? 128 : 0);
-        }
-        store_results(y, at, results);
-    }
 #else
     Finish finish = load_finish(numbers, 0, epilogue);
     UNROLLED(lane, LANES) sums[lane] = g.scale / sums[lane];
-    EACH_PACKET(line, at) {
-        load_reals(values, x, at, INPUT, false);
-        UNROLLED(lane, LANES) values[lane] = exp((values[lane] - largest[lane]) * g.sharpness) * sums[lane];
-        finish_reals(y, at, values, &finish, epilogue);
-    }
 #endif
+    EACH_PART {
+        if (!HELD) {
+            load_reals(values[0], x, PART_AT, INPUT, false);
+            UNROLLED(lane, LANES) terms[0][lane] = POWER(lane);
+        }
+#if IN_INTEGERS
+        number results[LANES];
+        UNROLLED(lane, LANES) {
+            // Both factors are positive, so this is times().
+            int product = high_multiply_add(2 * (uint)sums[lane], terms[OWN_PART][lane], 1u << 31);
+            results[lane] = (((product >> shifts[lane]) + 1) >> 1) - (OUTPUT == INT8 ? 128 : 0);
+        }
+        store_results(y, PART_AT, results);
+#else
+        UNROLLED(lane, LANES) terms[OWN_PART][lane] *= sums[lane];
+        finish_reals(y, PART_AT, terms[OWN_PART], &finish, epilogue);
+#endif
+    }
 }

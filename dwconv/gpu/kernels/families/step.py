@@ -28,6 +28,11 @@ def lanes_for(itemsize: int, *lengths: int) -> int:
     return math.gcd(16 // itemsize, *lengths)
 
 
+def busy_items(device: Device) -> int:
+    """About how many work-items keep the device busy."""
+    return 1024 * device.compute_units
+
+
 def longs(*values: int) -> bytes:
     return struct.pack(f"{len(values)}q", *values)
 
@@ -83,6 +88,9 @@ class Step:
         self._grid = 0
         # A kernel object holds its arguments, so threads take turns.
         self._turn = threading.Lock()
+
+    def fits(self, group: int) -> bool:
+        return self._device.group_limit(self._kernel, group) == group
 
     def over_items(self, count: int) -> "Step":
         return self.over_groups(-(-count // self.group), self.group)
