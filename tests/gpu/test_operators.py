@@ -14,7 +14,7 @@ from dwconv.gpu.kernels import device as device_module
 from dwconv.gpu.kernels.families import step
 from tests.gpu.devices import check_operator, checked_kernel, device_of, new_queue, plain, release, upload
 from tests.operators.cases import TOUR, Case, near_ties
-from tests.operators.oracle import assert_right
+from tests.operators.oracle import assert_right, check
 from tests.oracle import assert_identical
 
 X = np.random.default_rng(0).uniform(-1, 1, (2, 6, 8, 12)).astype(np.float32)
@@ -105,6 +105,23 @@ def test_tiles_of_the_product_on_a_busy_device(queue, device, pixels, width, mon
     case = Case("conv2d", "float32", [(1, pixels, 1, 36), (1, 1, 36, width)], {"method": "gemm"})
     check_operator(queue, case)
     check_operator(queue, replace(case, dtype="uint8"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "kernel"),
+    [("float32", 64, "tile_transform+gemm"), ("float32", 32, "gemm"), ("float16", 64, "gemm")],
+)
+def test_auto_takes_winograd_for_many_channels_of_float32(dtype, channels, kernel):
+    case = Case("conv2d", dtype, [(1, 8, 8, channels), (3, 3, channels, 64)], {"padding": "same"})
+    assert case.kernel("gpu") == kernel
+    check(case, "gpu")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("float32", (300, 21)), ("int8", (131, 6)), ("float16", (2, 9001))]
+)
+def test_softmax_of_lines_too_short_for_packets_or_too_long_for_registers(queue, dtype, shape):
+    check_operator(queue, Case("softmax", dtype, [shape]))
 
 
 WINDOWS = [

@@ -16,7 +16,7 @@ WINOGRAD_ERROR = {3: 60, 5: 250, 7: 2500}
 
 def check(case, backend):
     tensors, options = case.arguments()
-    if case.name == "conv2d" and case.kernel(backend).startswith(("winograd", "transpose+winograd")):
+    if case.name == "conv2d" and any(map(case.kernel(backend).count, ("winograd", "tile_transform"))):
         options["method"] = "winograd"
     assert_right(case.run(backend), case.name, tensors, options)
 

@@ -22,7 +22,10 @@ class Stream:
         """Held for a blocking read. NVIDIA's driver has crashed with several waiting on one queue."""
         # A pool hands a block on while work on it is still queued, which is safe only in order.
         in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        self.pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(queue)) if in_order else None
+        # An allocation enqueues a migration, and NVIDIA's driver crashes if that has to wait for an event.
+        self._allocating = cl.CommandQueue(queue.context, queue.device)
+        self.pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self._allocating)) if in_order else None
+        self._settled_bytes = 0
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] = ()) -> Array:
         """A new dense array, in C order unless `strides` say otherwise."""
@@ -30,10 +33,14 @@ class Stream:
         device.check_allocation(size * dtype.itemsize)
         try:
             # The plain constructor checks its arguments for longer than a small layer runs.
-            return cl_array.Array(
+            array = cl_array.Array(
                 None, shape, dtype, allocator=self.pool, strides=strides or c_strides(shape, dtype.itemsize),
                 _fast=True, _size=size, _context=device.context, _queue=self.queue,
             )  # fmt: skip
+            if self.pool is not None and (managed := self.pool.managed_bytes) != self._settled_bytes:
+                self._allocating.finish()
+                self._settled_bytes = managed
+            return array
         except cl.Error as error:
             raise device.failure(f"allocate {size * dtype.itemsize} bytes", error) from error
 

@@ -37,7 +37,7 @@ INLINE position take_digit(item *index, Radix radix) {
 
 // Element `index` onward of a buffer of `type`, whose bytes divide the address. If `is_spread`, one for all.
 #define DEFINE_LOAD(name, result, extract)                                                                  \
-    INLINE void name(result *into, const global uchar *from, long index, int type, bool is_spread) {        \
+    INLINE void name(result *into, const TENSOR uchar *from, long index, int type, bool is_spread) {        \
         const int bytes = BYTES_OF(type), each = is_spread ? 1 : LEAST(LANES, 16 / bytes);                  \
         Packet packet;                                                                                      \
         UNROLLED(lane, LANES) {                                                                             \
@@ -73,13 +73,13 @@ INLINE int round_to_steps(float value, bool ties_to_even) {
 }
 
 // Integers saturate. Into a float32 from integers go the bits.
-INLINE void store_results(global uchar *to, long index, const number *results) {
+INLINE void store_results(TENSOR uchar *to, long index, const number *results) {
     Packet packet = pack_results(results);
     store_packet(to + index * OUTPUT_BYTES, STORE_COUNT * OUTPUT_BYTES, &packet);
 }
 
 // Values for an integer result are in its steps.
-INLINE void finish_reals(global uchar *to, long index, const real *values, const Finish *finish, Epilogue epilogue) {
+INLINE void finish_reals(TENSOR uchar *to, long index, const real *values, const Finish *finish, Epilogue epilogue) {
     number results[STORE_COUNT];
     UNROLLED(lane, STORE_COUNT) {
 #if QUANTIZED

@@ -12,13 +12,18 @@ _MOST_HELD = 64
 """The values of a softmax that a work-item keeps in registers."""
 _WIDE_GROUP = 256
 """For lines across the last axis, where a group needs both several lines and several members for each."""
-_LEAST_LINES = 8
+_LEAST_LINES = 16
+_WAVES = 8
+"""With fewer rounds of work-groups, the last leaves much of the device idle."""
+_LONGEST_STAGED = 32
 
 
 class _Teams(NamedTuple):
     lanes: int
     members: int
     group: int
+    is_staged: bool = False
+    """The group's lines pass through local memory, in whole packets."""
 
 
 def reduce_steps(stage: Reduce, device: Device) -> list[Step]:
@@ -36,12 +41,16 @@ def _teams(stage: Reduce | Softmax, chunk: int, device: Device, limit: int) -> _
     itemsize = stage.source.dtype.itemsize
     if stage.inner == 1:
         lanes, group = lanes_for(itemsize, stage.size, chunk), min(GROUP, limit)
+        if isinstance(stage, Softmax) and chunk <= _LONGEST_STAGED and lanes * itemsize < 16 <= group:
+            return _Teams(lanes, 1, group, chunk * itemsize * group <= device.local_bytes // 2)
         return _Teams(lanes, min(_power_within(chunk // lanes // _PACKETS_PER_MEMBER), group), group)
     lanes, group = min(lanes_for(itemsize, stage.inner), 8), min(_WIDE_GROUP, limit)
     packets = stage.inner // lanes
-    members = busy_items(device) // (stage.outer * -(-stage.size // chunk) * packets)
+    lines = stage.outer * -(-stage.size // chunk) * packets
     if isinstance(stage, Softmax):
-        members = max(members, 2 * (chunk * lanes - 1) // _MOST_HELD)
+        members = max(busy_items(device) // lines, 2 * (chunk * lanes - 1) // _MOST_HELD)
+    else:
+        members = _WAVES * busy_items(device) // lines
     members = min(members, chunk // _PACKETS_PER_MEMBER, group // min(packets, _LEAST_LINES))
     return _Teams(lanes, _power_within(members), group)
 
@@ -61,7 +70,7 @@ def _step(
     device: Device,
     limit: int = 1024,
 ) -> Step:
-    along, (lanes, members, group) = stage.inner == 1, _teams(stage, chunk, device, limit)
+    along, (lanes, members, group, is_staged) = stage.inner == 1, _teams(stage, chunk, device, limit)
     packets, chunks = 1 if along else stage.inner // lanes, -(-stage.size // chunk)
     count = stage.outer * chunks * packets
     geometry = longs(count, stage.size, stage.inner, chunk) + radices(packets, chunks)
@@ -70,6 +79,8 @@ def _step(
     if isinstance(stage, Softmax):
         held = -(-chunk // (members * (lanes if along else 1)))
         shape["HELD"] = held if held * lanes <= _MOST_HELD else 0
+    if is_staged:
+        shape["IN_LOCAL_MEMORY"] = 1
     step = Step(device, ["lines", name], {**defines, **shape}, buffers, geometry, finish)
     if not step.fits(group):
         return _step(name, stage, chunk, defines, buffers, numbers, finish, device, group // 2)

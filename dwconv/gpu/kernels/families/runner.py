@@ -1,7 +1,6 @@
 """An operator as a few launches of the shared kernels, for device arrays and host arrays."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from dwconv.gpu.kernels import arrays, transfer
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.families.lines import reduce_steps, softmax_steps
 from dwconv.gpu.kernels.families.mapping import map_steps, transpose_steps
+from dwconv.gpu.kernels.families.methods import with_method
 from dwconv.gpu.kernels.families.products import product_steps
 from dwconv.gpu.kernels.families.step import Step
 from dwconv.gpu.kernels.families.windowed import windowed_steps
@@ -36,8 +36,6 @@ _FAMILIES: dict[type, Callable[[Any, Device], list[Step]]] = {
     stages.Windowed: windowed_steps,
     stages.Winograd: winograd_steps,
 }
-_NARROW_GROUP = 8
-"""With no more output channels in a group than this, most of a product's tile would be empty."""
 
 
 _Places = dict[Buffer, tuple[Any, int]]
@@ -61,11 +59,7 @@ def _program(spec: Spec, device: Device) -> _Program:
 def _prepare(spec: Spec, device: Device) -> _Program:
     if not isinstance(spec, ConcatenateSpec):  # which only moves bytes
         device.check_dtype(spec.input.dtype)
-    chosen = spec
-    if isinstance(spec, ConvolutionSpec) and spec.method == "auto":
-        chosen = replace(
-            spec, method="direct" if spec.result.channels <= _NARROW_GROUP * spec.groups else "gemm"
-        )
+    chosen = with_method(spec) if isinstance(spec, ConvolutionSpec) else spec
     lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
     steps = [step for stage in lowered for step in _FAMILIES[type(stage)](stage, device)]
     temporaries, constants = stages.own_buffers(

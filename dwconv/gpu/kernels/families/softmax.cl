@@ -1,6 +1,7 @@
 // Softmax of each line.
 //
 // HELD: the packets that a work-item keeps in registers. If 0, the line is too long, and is read three times.
+// IN_LOCAL_MEMORY: lines are too short for wide loads, so a group copies its own in and out together.
 // IN_INTEGERS: LiteRT's method, with `powers` as its table of exponentials.
 
 DEFINE_FOLD(fold_largest, real, fmax)
@@ -45,14 +46,10 @@ DEFINE_FOLD(fold_sum, total, ADD)
 #define POWER(lane) exp((values[OWN_PART][lane] - largest[lane]) * g.sharpness)
 #endif
 
-kernel void softmax(
-    global uchar *restrict y, const global uchar *restrict x, const global int *restrict powers, Offsets offsets,
-    ENDING, Geometry g
+INLINE void normalize_line(
+    TENSOR uchar *y, const TENSOR uchar *x, Line line, const global int *powers, local real *shared_largest,
+    local total *shared_sums, const global number *numbers, Epilogue epilogue, Geometry g
 ) {
-    local real shared_largest[FOLD_SPACE];
-    local total shared_sums[FOLD_SPACE];
-    Line line = find_line(g);
-    x += offsets.of[1], y += offsets.of[0];
     real largest[LANES], values[HELD + 1][LANES];
     total sums[LANES], lost[LANES], terms[HELD + 1][LANES];
     UNROLLED(lane, LANES) largest[lane] = -INFINITY, sums[lane] = lost[lane] = 0;
@@ -111,4 +108,33 @@ kernel void softmax(
         finish_reals(y, PART_AT, terms[OWN_PART], &finish, epilogue);
 #endif
     }
+}
+
+#define COPY_TOGETHER(to_space, to, from_space, from, bytes)                                         \
+    for (int i = get_local_id(0); i < (bytes) / 16; i += GROUP)                                      \
+        ((to_space uint4 *)(to))[i] = ((const from_space uint4 *)(from))[i];                         \
+    if (get_local_id(0) < (bytes) % 16) (to)[(bytes) - 1 - get_local_id(0)] = (from)[(bytes) - 1 - get_local_id(0)];
+
+kernel void softmax(
+    global uchar *restrict target, const global uchar *restrict source, const global int *restrict powers,
+    Offsets offsets, ENDING, Geometry g
+) {
+    local real shared_largest[FOLD_SPACE];
+    local total shared_sums[FOLD_SPACE];
+    Line line = find_line(g);
+    source += offsets.of[1], target += offsets.of[0];
+#ifdef IN_LOCAL_MEMORY
+    local uint4 copies[GROUP * HELD * LANES * INPUT_BYTES / 16];
+    local uchar *x = (local uchar *)copies;
+    const long first_line = (long)get_group_id(0) * GROUP, start = first_line * HELD * LANES * INPUT_BYTES;
+    const int bytes = min(g.count - first_line, (long)GROUP) * HELD * LANES * INPUT_BYTES;
+    COPY_TOGETHER(local, x, global, source + start, bytes)
+    barrier(CLK_LOCAL_MEM_FENCE);
+    line.first = get_local_id(0) * HELD * LANES, line.step = LANES, line.count = HELD;
+    if (line.exists) normalize_line(x, x, line, powers, shared_largest, shared_sums, numbers, epilogue, g);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    COPY_TOGETHER(global, target + start, local, x, bytes)
+#else
+    normalize_line(target, source, line, powers, shared_largest, shared_sums, numbers, epilogue, g);
+#endif
 }

@@ -1,4 +1,4 @@
-"""One axis of a window, cut into tiles of outputs whose taps all lie alike, so that a kernel can unroll them."""
+"""One axis of a window, in tiles of outputs whose taps all lie alike, so that a kernel can unroll them."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Pattern(NamedTuple):
     counts: NDArray[np.int64]
     """The taps of each tile's first output."""
     entries: NDArray[np.float64]
-    """(entry, output, tile): a mean's divisor, its inverse, then the weight of each tap, 0 if it is not read."""
+    """(entry, output, tile): a mean's divisor, its inverse, then each tap's weight, 0 if it is unread."""
     is_exact: bool
     """Every tap that lies inside the input is read."""
 

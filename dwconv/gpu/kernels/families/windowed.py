@@ -27,7 +27,8 @@ def windowed_steps(stage: Windowed, device: Device) -> list[Step]:
     is_weighted, axes = stage.function == "weighted", (stage.rows, stage.columns)
     if math.prod(int(axis.counts.max()) for axis in axes) > _MOST_UNROLLED:
         lanes = lanes_for(stage.source.dtype.itemsize, stage.inner)
-        return [_step(stage, lanes, *(counted(axis, is_weighted) for axis in axes), device)]
+        rows, columns = (counted(axis, is_weighted) for axis in axes)
+        return [_step(stage, lanes, rows, columns, device)]
     tile = _tile(stage, device)
     while True:
         rows, columns = (unrolled(*pair, is_weighted) for pair in zip(axes, tile[1:], strict=True))
@@ -38,10 +39,14 @@ def windowed_steps(stage: Windowed, device: Device) -> list[Step]:
 
 def _tile(stage: Windowed, device: Device) -> _Tile:
     itemsize, (height, width) = stage.source.dtype.itemsize, _outputs(stage)
+    # Windows that shrink the image read enough for each output, and share little.
+    shrinks = stage.source.size >= 2 * stage.target.size
     if stage.inner == 1:
-        tile = _Tile(1, 4, min(lanes_for(itemsize, width), 8))
+        tile = _Tile(1, 2 if shrinks else 4, min(lanes_for(itemsize, width), 4 if shrinks else 8))
+    elif shrinks:
+        tile = _Tile(min(lanes_for(itemsize, stage.inner), 8), 2, 1)
     else:
-        tile = _Tile(min(lanes_for(itemsize, stage.inner), 8), 4, 2)
+        tile = _Tile(lanes_for(itemsize, stage.inner), 4, 1)
     tile = tile._replace(rows=min(tile.rows, height), columns=min(tile.columns, width))
     while tile[1:] != (1, 1) and stage.target.size < math.prod(tile) * busy_items(device):
         tile = _halved(tile)
