@@ -1,11 +1,12 @@
 """Depthwise convolution on NumPy arrays, with Numba kernels on the CPU and OpenCL kernels on a GPU."""
 
-from dwconv import cpu, gpu, reference
+from dwconv import cpu, gpu, graph, reference
 from dwconv.core.activation import Activation
-from dwconv.core.errors import BackendUnavailableError, DwconvError
+from dwconv.core.errors import BackendUnavailableError, DwconvError, UnsupportedOperatorError
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import QTensor, TensorInfo
 from dwconv.core.threads import get_num_threads, set_num_threads
+from dwconv.graph.loading import load
 from dwconv.ops.conversion import quantize, requantize
 from dwconv.ops.convolution import (
     conv2d,
@@ -32,6 +33,7 @@ __all__ = [
     "QTensor",
     "Quantization",
     "TensorInfo",
+    "UnsupportedOperatorError",
     "activation",
     "add",
     "batch_norm",
@@ -43,6 +45,8 @@ __all__ = [
     "fully_connected",
     "get_num_threads",
     "gpu",
+    "graph",
+    "load",
     "local_response_norm",
     "mean",
     "multiply",

@@ -1,13 +1,13 @@
 """What a backend is: a table from spec type to a builder of runners."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.cache import BoundedCache
-from dwconv.core.tensor import Array
+from dwconv.core.tensor import Array, TensorInfo
 
 Packed = TypeVar("Packed")
 
@@ -53,6 +53,43 @@ class Runner(Protocol):
         They may have any strides and may overlap. The batch may be empty. The runner of a spec
         with several inputs takes the others after `out`.
         """
+
+
+Launch = Callable[[], object]
+
+
+class Place(Protocol):
+    """Where a graph's tensors lie, and how its launches run: the host, or one queue of a device.
+
+    Its arrays are dense, in C order.
+    """
+
+    def example(self, info: TensorInfo) -> Array | None:
+        """For a `Builder`."""
+
+    def empty(self, info: TensorInfo) -> Array: ...
+
+    def view(self, memory: Array, offset: int, info: TensorInfo) -> Array:
+        """The bytes of another array from `offset` on, which is a multiple of 64."""
+
+    def receive(self, array: Array) -> Array:
+        """The array itself if launches can read it, or else a copy."""
+
+    def to_host(self, array: Array) -> NDArray[Any]: ...
+
+    def scratch(self, runner: Any) -> Sequence[int]:
+        """The bytes of each of a runner's temporaries."""
+
+    def bind(
+        self, runner: Any, y: Array, inputs: Sequence[Array], temporaries: Sequence[Array]
+    ) -> list[Launch]:
+        """Launches that check and allocate nothing."""
+
+    def run(self, launches: Sequence[Launch], seen: Sequence[Array]) -> None:
+        """In order. `seen` holds all that they read and write, and on a device carries their events."""
+
+    def finish(self) -> None:
+        """Wait for what was run."""
 
 
 Builder = Callable[[Any, Constants, Array | None], Runner]

@@ -13,6 +13,14 @@ class ArgumentTypeError(DwconvError, TypeError):
     """An argument has the wrong type or dtype."""
 
 
+class ModelError(DwconvError, ValueError):
+    """A model's file is damaged, contradicts itself or passes a limit."""
+
+
+class UnsupportedOperatorError(ModelError):
+    """A model needs operators that dwconv lacks. The message names them all."""
+
+
 class BackendUnavailableError(DwconvError, RuntimeError):
     """The backend cannot run in this process. The message says what would help."""
 

@@ -73,7 +73,11 @@ class Map(NamedTuple):
     | saturating_add, ... | integers | |
     | aligned_add | the sum of two aligned 8-bit values | an `Alignment` for each |
     | centred_multiply | (a - zero) * (b - zero) | two zero points |
-    | root | sqrt(x) | |
+    | root, exp, divide, maximum, minimum | of floats | |
+    | prelu | x, or x * b where it is negative | |
+    | steps | x / b, rounded as IEEE has it, and 0 for NaN. c is 1 / b. | |
+    | snap, snap_symmetric | the nearest of int8's steps over the range from -c to b, widened to hold 0 | |
+    | pick | b where x reaches a number, else c | that number |
     | exact_mean | round(x / n) in integers, as a float | n, and what is added to x first |
     | rescale_<rule> | x less b, times mantissa c with exponent d | zero point, low, high |
 
@@ -211,6 +215,16 @@ class Reduce(NamedTuple):
         return -(-self.size // self.chunk)
 
 
+class ArgMax(NamedTuple):
+    """Where the first largest value lies along the middle of (outer, size, inner). NaN is the least."""
+
+    outer: int
+    size: int
+    inner: int
+    source: Buffer
+    target: Buffer
+
+
 class Softmax(NamedTuple):
     """Along the middle of (outer, size, inner): scale * exp(sharpness * (x - max)), normalized."""
 
@@ -318,4 +332,4 @@ class Winograd(NamedTuple):
     """From the constants' weights to those of `product`."""
 
 
-Stage = Map | Transpose | Windowed | Reduce | Softmax | Gemm | TileTransform | Winograd
+Stage = Map | Transpose | Windowed | Reduce | ArgMax | Softmax | Gemm | TileTransform | Winograd

@@ -92,15 +92,15 @@ def _arithmetic(
     saturates = choice("overflow", overflow, ("saturate", "wrap")) == "saturate"
     if type(a) in (int, float) and type(b) not in (int, float):
         right = operand("b", b)
-        left = _number_like("a", a, right)
+        left = number_like("a", a, right)
     else:
         left = operand("a", a)
-        right = _number_like("b", b, left) if type(b) in (int, float) else operand("b", b)
+        right = number_like("b", b, left) if type(b) in (int, float) else operand("b", b)
     spec = cached(arithmetic_spec, operation, left.info, right.info, saturates, ending)
     return Call(spec, [left, right], backend, out)
 
 
-def _number_like(name: str, value: float, other: Operand) -> Operand:
+def number_like(name: str, value: float, other: Operand) -> Operand:
     dtype = other.info.dtype
     if dtype.kind in "iu" and other.info.quant is None:
         limits = np.iinfo(dtype)

@@ -59,10 +59,14 @@ class ResizeSpec(Spec):
 
 
 def _nearest(size: int, out: int, resizing: Resizing) -> Taps:
+    return nearest_taps(size, out, resizing.sampling)
+
+
+def nearest_taps(size: int, out: int, sampling: str) -> Taps:
     """In float32, as LiteRT and PyTorch have it."""
-    corners = resizing.sampling == "align_corners" and out > 1
+    corners = sampling == "align_corners" and out > 1
     ratio = np.float32(size - corners) / np.float32(out - corners)
-    positions = (np.arange(out, dtype=np.float32) + np.float32(0.5 * (resizing.sampling == "center"))) * ratio
+    positions = (np.arange(out, dtype=np.float32) + np.float32(0.5 * (sampling == "center"))) * ratio
     first = np.floor(positions.astype(np.float64) + 0.5 * corners).astype(np.int64)
     return Taps(size, np.minimum(first, size - 1), np.ones(out, np.int64), np.ones((out, 1)))
 

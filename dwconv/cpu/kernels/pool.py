@@ -14,7 +14,7 @@ import threading
 from typing import Any, NamedTuple
 
 from dwconv.core import threads
-from dwconv.cpu.kernels.buffers import CACHE_LINE, aligned_empty
+from dwconv.core.buffers import CACHE_LINE, aligned_empty
 from dwconv.cpu.kernels.jit import c_function, native
 from dwconv.cpu.kernels.vector import atomics
 from dwconv.cpu.kernels.vector.code import Code

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core import threads
+from dwconv.core.buffers import CACHE_LINE, aligned_empty
 from dwconv.core.stages import Buffer
 from dwconv.cpu.kernels import objects
-from dwconv.cpu.kernels.buffers import CACHE_LINE, aligned_empty
 from dwconv.cpu.kernels.jit import Emitter, c_function, native
 from dwconv.cpu.kernels.pool import POOL, PoolCode, Work, useful_threads
 from dwconv.cpu.kernels.vector import atomics

@@ -1,5 +1,7 @@
 """Depthwise convolution on an OpenCL device, for device arrays and host arrays."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,6 +71,14 @@ class Depthwise:
             return False
         self._run_on_device(stream_for(x.queue), x, out)
         return True
+
+    def scratch(self, device: Device) -> list[int]:
+        return []
+
+    def bind(self, stream: Stream, held: Sequence[Array]) -> list[Callable[[Any], Any]]:
+        """For a dense result and input that lie apart. The launch takes the events to wait for."""
+        (y, x), (launch, packed) = held, self._bind_dense(stream.device, self._spec.batch, self._x_strides)
+        return [partial(launch.enqueue, stream.queue, packed, x.base_data, y.base_data, (x.offset, y.offset))]
 
     def _run_on_device(self, stream: Stream, x: Array, out: Array) -> None:
         (x_memory, x_address), (y_memory, y_address) = arrays.locate(x), arrays.locate(out)

@@ -6,16 +6,27 @@ from typing import Any
 
 from dwconv.core.backend import Builder
 from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.core.host import place_for
 from dwconv.core.operators.concatenation import ConcatenateSpec
+from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
 from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
 from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
+from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
 from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
 from dwconv.core.operators.pooling import PoolSpec
+from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.core.operators.reduction import MeanSpec
 from dwconv.core.operators.resize import ResizeSpec
 from dwconv.core.operators.softmax import SoftmaxSpec
 from dwconv.core.operators.winograd import FilterTransformSpec, InputTransformSpec, OutputTransformSpec
-from dwconv.reference.kernels import convolution, depthwise, elementwise, normalization, spatial
+from dwconv.reference.kernels import (
+    convolution,
+    depthwise,
+    elementwise,
+    graph_operators,
+    normalization,
+    spatial,
+)
 from dwconv.reference.kernels.runner import Runner
 
 _FORMULAS: dict[type, Callable[..., Any]] = {
@@ -35,5 +46,15 @@ _FORMULAS: dict[type, Callable[..., Any]] = {
     RequantizeSpec: elementwise.requantize,
     ResizeSpec: spatial.resize,
     SoftmaxSpec: normalization.softmax,
+    ArgMaxSpec: graph_operators.argmax,
+    FunctionSpec: graph_operators.function,
+    LookupSpec: graph_operators.lookup,
+    QuantizedPreluSpec: graph_operators.prelu,
+    QuantizeSpec: graph_operators.quantize,
+    RearrangeSpec: graph_operators.rearrange,
+    SnapSpec: graph_operators.snap,
+    ToFloatSpec: graph_operators.to_float,
 }
 BUILDERS: dict[type, Builder] = {spec: partial(Runner, formula) for spec, formula in _FORMULAS.items()}
+
+__all__ = ["BUILDERS", "place_for"]

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
+from dwconv.core.buffers import CACHE_LINE, aligned_empty
 from dwconv.core.epilogue import Epilogue, requantization
 from dwconv.core.quantization import Quantization
-from dwconv.cpu.kernels.buffers import CACHE_LINE, aligned_empty
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.weight_order import WeightOrder
 from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES, IntegerData, float_settings

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
+from dwconv.core.buffers import aligned_empty
 from dwconv.core.depthwise import DepthwiseSpec
-from dwconv.cpu.kernels.buffers import aligned_empty
 from dwconv.cpu.kernels.depthwise.crowding import skew_bits
 from dwconv.cpu.kernels.depthwise.kernel import write_kernel
 from dwconv.cpu.kernels.depthwise.lanes import dense_strides

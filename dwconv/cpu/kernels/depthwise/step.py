@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwconv.cpu.kernels.buffers import CACHE_LINE
+from dwconv.core.buffers import CACHE_LINE
 from dwconv.cpu.kernels.depthwise.fetch import Column, Fetcher, Row
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.packing import Head, block_of

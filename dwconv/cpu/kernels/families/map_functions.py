@@ -12,6 +12,7 @@ from dwconv.cpu.kernels.epilogue.uniform import Uniform
 from dwconv.cpu.kernels.families import aligned_add
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
+from dwconv.cpu.kernels.vector.functions import exp
 from dwconv.cpu.kernels.vector.instructions import look_up
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
@@ -25,6 +26,7 @@ from dwconv.cpu.kernels.vector.values import (
     at_least,
     clamp,
     elementwise,
+    larger,
     multiply_add,
     where,
 )
@@ -47,6 +49,30 @@ def _affine(x: Value, centre: Value, gain: Value, shift: Value) -> Value:
         return multiply_add(x - centre, gain, shift)
     # Not fused, so that every processor gives the same bits.
     return (x.astype(I32).astype(F32) - centre) * gain + shift
+
+
+def _steps(x: Value, scale: Value, _inverse: Value) -> Value:
+    return where(x.equals(x), x / scale, 0)
+
+
+def _snap(symmetric: bool, x: Value, high: Value, low: Value) -> Value:
+    def nearest(real: Value) -> Value:
+        return round_to_int32(clamp(real, -256, 256), ties_to_even=False).astype(F32)
+
+    high, low = at_least(high, 0), at_least(low, 0)
+    if symmetric:
+        reach = at_least(high, low)
+        snapped = nearest(x * (127 / reach)) * (reach / 127)
+    else:
+        step = (high + low) / 255
+        zero = nearest(low / step) - 128
+        snapped = (clamp(nearest(x * (1 / step) + zero), -128, 127) - zero) * step
+    return where(high + low >= 1e-30, snapped, x)
+
+
+def _pick(context: Context) -> Compute:
+    least = context.integers(1)[0].astype(context.result)
+    return lambda x, above, below: where(x >= least, above, below)
 
 
 def _plain(operation: Callable[..., Value], context: Context) -> Compute:
@@ -131,6 +157,15 @@ FUNCTIONS: dict[str, Callable[[Context], Compute]] = {
     "add": partial(_plain, operator.add),
     "subtract": partial(_plain, operator.sub),
     "multiply": partial(_plain, operator.mul),
+    "divide": partial(_plain, operator.truediv),
+    "exp": partial(_plain, exp),
+    "maximum": partial(_plain, larger),
+    "minimum": partial(_plain, lambda a, b: -larger(-a, -b)),
+    "prelu": partial(_plain, lambda x, slope: where(x >= 0, x, x * slope)),
+    "steps": partial(_plain, _steps),
+    "snap": partial(_plain, partial(_snap, False)),
+    "snap_symmetric": partial(_plain, partial(_snap, True)),
+    "pick": _pick,
     "saturating_add": partial(_saturating, "add"),
     "saturating_subtract": partial(_saturating, "sub"),
     "saturating_multiply": _saturating_multiply,

@@ -17,7 +17,7 @@ from dwconv.cpu.kernels.vector.values import F32, F64, Value, at_most, lanes_of,
 
 _TASK_ELEMENTS = 256
 _AHEAD = 1024
-_IN_OWN_WIDTH = ("copy", "table", "add", "subtract", "saturating_add", "saturating_subtract")
+_IN_OWN_WIDTH = ("copy", "table", "pick", "add", "subtract", "saturating_add", "saturating_subtract")
 """These widen no integers."""
 
 

@@ -1,6 +1,6 @@
 """An operator as a few steps of the shared kernels, bound and ready to run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core import stages
-from dwconv.core.backend import Constants
+from dwconv.core.backend import Constants, Launch
+from dwconv.core.buffers import aligned_empty
 from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.convolution import ConvolutionSpec
 from dwconv.core.operators.spec import Spec
 from dwconv.core.stages import Buffer
-from dwconv.cpu.kernels.buffers import aligned_empty
 from dwconv.cpu.kernels.families import (
+    argmax,
     gemm,
     mapping,
     reduce,
@@ -30,6 +31,7 @@ from dwconv.cpu.kernels.families.methods import with_method
 from dwconv.cpu.kernels.steps import Step
 
 _FAMILIES: dict[type, Callable[[Any], list[Step]]] = {
+    stages.ArgMax: argmax.steps,
     stages.Gemm: gemm.steps,
     stages.Map: mapping.steps,
     stages.Reduce: reduce.steps,
@@ -97,6 +99,16 @@ class Lowered:
             return y
         out[...] = y
         return out
+
+    @property
+    def scratch(self) -> list[int]:
+        return [buffer.size * buffer.dtype.itemsize for buffer in self._program.temporaries]
+
+    def bind(self, y: NDArray[Any], inputs: Sequence[Any], temporaries: Sequence[Any]) -> list[Launch]:
+        arrays = [y, *inputs, *self._constants, *temporaries]
+        return [
+            partial(step.run, *[arrays[place] for place in places]) for step, places in self._program.steps
+        ]
 
     def _can_write(self, out: NDArray[Any], inputs: list[NDArray[Any]]) -> bool:
         for x in inputs:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dwconv.core.buffers import aligned_empty
 from dwconv.core.checks import real_dtype
 from dwconv.core.stages import Matrix, TileGrid, TileTransform
-from dwconv.cpu.kernels.buffers import aligned_empty
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
 from dwconv.cpu.kernels.epilogue.uniform import Uniform, uniform_data, uniform_form
 from dwconv.cpu.kernels.steps import Step, Task, kernel

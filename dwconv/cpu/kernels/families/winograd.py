@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
+from dwconv.core.buffers import CACHE_LINE, aligned_empty
 from dwconv.core.stages import Buffer, Winograd
-from dwconv.cpu.kernels.buffers import CACHE_LINE, aligned_empty
 from dwconv.cpu.kernels.families import gemm, tile_transform
 from dwconv.cpu.kernels.steps import Step, Task, kernel
 from dwconv.cpu.kernels.vector.values import at_most

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dwconv.cpu.kernels.buffers import CACHE_LINE
+from dwconv.core.buffers import CACHE_LINE
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.instructions import widen_float16

@@ -82,7 +82,9 @@ INLINE void store_results(TENSOR uchar *to, long index, const number *results) {
 INLINE void finish_reals(TENSOR uchar *to, long index, const real *values, const Finish *finish, Epilogue epilogue) {
     number results[STORE_COUNT];
     UNROLLED(lane, STORE_COUNT) {
-#if QUANTIZED
+#if QUANTIZED && OUTPUT == FLOAT32
+        results[lane] = as_uint(values[lane]);
+#elif QUANTIZED
         results[lane] = round_to_steps(values[lane], ROUNDING == FLOAT_EVEN) + epilogue.zero_point;
 #else
         results[lane] = values[lane];

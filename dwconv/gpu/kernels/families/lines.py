@@ -1,9 +1,12 @@
-"""The host's side of reduce.cl and softmax.cl."""
+"""The host's side of reduce.cl, softmax.cl and argmax.cl."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dwconv.core.stages import Buffer, Finish, Reduce, Softmax
+from dwconv.core.activation import IDENTITY
+from dwconv.core.epilogue import Epilogue
+from dwconv.core.stages import ArgMax, Buffer, Finish, Reduce, Softmax
+from dwconv.gpu.kernels.arrays import UNITS
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.families.step import GROUP, Step, busy_items, lanes_for, longs, radices, reals
 
@@ -35,6 +38,15 @@ def softmax_steps(stage: Softmax, device: Device) -> list[Step]:
     defines, numbers = {"IN_INTEGERS": int(stage.powers is not None)}, (0, stage.scale, stage.sharpness)
     buffers = (stage.target, stage.source, stage.powers or stage.source)
     return [_step("softmax", stage, stage.size, defines, buffers, numbers, stage.finish, device)]
+
+
+def argmax_steps(stage: ArgMax, device: Device) -> list[Step]:
+    buffers, count = (stage.target, stage.source), stage.target.size
+    # The epilogue is not used, but the types in its arguments follow those of the input.
+    defines = {"INDEX": UNITS[stage.target.dtype.itemsize]}
+    finish = Finish(Epilogue(stage.source.dtype, IDENTITY))
+    geometry = longs(count, stage.size) + radices(stage.inner)
+    return [Step(device, ["argmax"], defines, buffers, geometry, finish).over_items(count)]
 
 
 def _teams(stage: Reduce | Softmax, chunk: int, device: Device, limit: int) -> _Teams:

@@ -22,6 +22,15 @@
 #define MAP_RESCALE_SINGLE 16
 #define MAP_RESCALE_FLOAT_EVEN 17
 #define MAP_RESCALE_FLOAT_AWAY 18
+#define MAP_DIVIDE 19
+#define MAP_EXP 20
+#define MAP_MAXIMUM 21
+#define MAP_MINIMUM 22
+#define MAP_PRELU 23
+#define MAP_STEPS 24
+#define MAP_SNAP 25
+#define MAP_SNAP_SYMMETRIC 26
+#define MAP_PICK 27
 
 #define IN_REALS (TYPE_0 < UINT8 || FUNCTION == MAP_AFFINE)
 
@@ -36,6 +45,21 @@ typedef struct {
 typedef real operand;
 #define LOAD load_reals
 
+// a / b as IEEE rounds it, which OpenCL's own division need not. Two steps of Newton's method reach that.
+INLINE real quotient(real a, real b, real inverse) {
+    real rough = a * inverse, exact = rough;
+    UNROLLED(step, 2) exact = fma(fma(-exact, b, a), inverse, exact);
+    return isfinite(exact) ? exact : rough;
+}
+#define OVER(a, b) quotient(a, b, 1 / (b))
+
+INLINE real snapped(real x, real high, real low) {
+    if (!(high + low >= 1e-30f)) return x;
+    real reach = fmax(high, low), step = OVER(high + low, (real)255), zero = round(OVER(low, step)) - 128;
+    if (FUNCTION == MAP_SNAP_SYMMETRIC) return round(x * OVER(127, reach)) * OVER(reach, (real)127);
+    return (clamp(round(x * OVER(1, step) + zero), (real)-128, (real)127) - zero) * step;
+}
+
 INLINE real compute(real a, real b, real c, real d) {
     switch (FUNCTION) {
         case MAP_ROOT: return sqrt(a);
@@ -43,6 +67,14 @@ INLINE real compute(real a, real b, real c, real d) {
         case MAP_ADD: return a + b;
         case MAP_SUBTRACT: return a - b;
         case MAP_MULTIPLY: return a * b;
+        case MAP_DIVIDE: return a / b;
+        case MAP_EXP: return exp(a);
+        case MAP_MAXIMUM: return larger(a, b);
+        case MAP_MINIMUM: return -larger(-a, -b);
+        case MAP_PRELU: return a >= 0 ? a : a * b;
+        case MAP_STEPS: return quotient(a, b, c);
+        case MAP_SNAP:
+        case MAP_SNAP_SYMMETRIC: return snapped(a, fmax(b, 0), fmax(c, 0));
         default: return a;
     }
 }
@@ -90,6 +122,7 @@ INLINE int compute(int a, int b, int c, int d, const int *numbers, const global 
         case MAP_ALIGNED_ADD: return aligned(a, numbers) + aligned(b, numbers + 8);
         case MAP_CENTRED_MULTIPLY: return (a - numbers[0]) * (b - numbers[1]);
         case MAP_EXACT_MEAN: return exact_mean(a + numbers[1], numbers[0]);
+        case MAP_PICK: return a >= numbers[0] ? b : c;
         case MAP_COPY:
         case MAP_VALUE: return a;
         default: return convert_int_sat(rescaled(sub_sat(a, b), c, d) + numbers[0]);

@@ -11,13 +11,14 @@ from dwconv.core.backend import NO_CONSTANTS, Constants
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.convolution import ConvolutionSpec
+from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.core.operators.spec import Spec
 from dwconv.core.stages import Buffer
 from dwconv.core.tensor import Array, placed
 from dwconv.gpu import _fork
 from dwconv.gpu.kernels import arrays, transfer
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.families.lines import reduce_steps, softmax_steps
+from dwconv.gpu.kernels.families.lines import argmax_steps, reduce_steps, softmax_steps
 from dwconv.gpu.kernels.families.mapping import map_steps, transpose_steps
 from dwconv.gpu.kernels.families.methods import with_method
 from dwconv.gpu.kernels.families.products import product_steps
@@ -27,6 +28,7 @@ from dwconv.gpu.kernels.families.winograd import transform_steps, winograd_steps
 from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_of
 
 _FAMILIES: dict[type, Callable[[Any, Device], list[Step]]] = {
+    stages.ArgMax: argmax_steps,
     stages.Gemm: product_steps,
     stages.Map: map_steps,
     stages.Reduce: reduce_steps,
@@ -57,7 +59,7 @@ def _program(spec: Spec, device: Device) -> _Program:
 
 
 def _prepare(spec: Spec, device: Device) -> _Program:
-    if not isinstance(spec, ConcatenateSpec):  # which only moves bytes
+    if not isinstance(spec, (ConcatenateSpec, RearrangeSpec)):  # which only move bytes
         device.check_dtype(spec.input.dtype)
     chosen = with_method(spec) if isinstance(spec, ConvolutionSpec) else spec
     lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
@@ -112,26 +114,37 @@ class Lowered:
         y = stream.empty(spec.output.shape, spec.output.dtype) if out is None else out
         if not y.size:
             return y
-        inputs = tuple(_dense(stream, array) for array in inputs)
+        inputs = tuple(as_dense(stream, array) for array in inputs)
         if out is not None and not (
             _is_dense("out", out) and all(_can_write(out, array, program) for array in inputs)
         ):
             y = stream.empty(out.shape, out.dtype)
         held = [y, *inputs, *(stream.empty((buffer.size,), buffer.dtype) for buffer in program.temporaries)]
-        places = {
-            buffer: (array.base_data, array.offset)
-            for buffer, array in zip((*spec.buffers, *program.temporaries), held, strict=True)
-        }
-        places |= self._uploaded(program, stream.device)
         events = [event for array in held for event in array.events]
-        for step in program.steps:
-            events = [step.enqueue(stream.queue, [places[buffer] for buffer in step.buffers], events)]
+        for launch in self.bind(stream, held):
+            events = [launch(events)]
         for array in (y, *inputs):
             arrays.record(events[0], array, stream)
         if out is None or y is out:
             return y
         arrays.copy(stream, y, out)
         return out
+
+    def scratch(self, device: Device) -> list[int]:
+        return [buffer.size * buffer.dtype.itemsize for buffer in _program(self._spec, device).temporaries]
+
+    def bind(self, stream: Stream, held: Sequence[Array]) -> list[Callable[[Any], Any]]:
+        """For the result, the inputs and the temporaries. A launch takes the events to wait for."""
+        program = _program(self._spec, stream.device)
+        places = {
+            buffer: (array.base_data, array.offset)
+            for buffer, array in zip((*self._spec.buffers, *program.temporaries), held, strict=True)
+        }
+        places |= self._uploaded(program, stream.device)
+        return [
+            partial(step.enqueue, stream.queue, [places[buffer] for buffer in step.buffers])
+            for step in program.steps
+        ]
 
     def _uploaded(self, program: _Program, device: Device) -> _Places:
         if not program.constants:
@@ -150,7 +163,7 @@ def _is_dense(name: str, array: Array) -> bool:
     return in_order and arrays.locate(array)[1] % 16 == 0
 
 
-def _dense(stream: Stream, array: Array) -> Array:
+def as_dense(stream: Stream, array: Array) -> Array:
     if type(array) is np.ndarray:
         return transfer.upload(stream, array)
     if not array.size or _is_dense("x", array):

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
+from dwconv.core.buffers import aligned_empty
 from dwconv.core.stages import Buffer, Gemm, Reduce, Transpose
-from dwconv.cpu.kernels.buffers import aligned_empty
 from dwconv.cpu.kernels.epilogue.data import IntegerData, float_settings
 from dwconv.cpu.kernels.families import reduce, transpose
 from dwconv.cpu.kernels.families.gemm.form import Form

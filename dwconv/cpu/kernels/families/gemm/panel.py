@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from dwconv.cpu.kernels.buffers import CACHE_LINE
+from dwconv.core.buffers import CACHE_LINE
 from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
 from dwconv.cpu.kernels.families.gemm.form import Form, Job
 from dwconv.cpu.kernels.target import TARGET

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dwconv.core.buffers import CACHE_LINE
 from dwconv.core.stages import Buffer, Gemm, flat_map
-from dwconv.cpu.kernels.buffers import CACHE_LINE
 from dwconv.cpu.kernels.families import mapping
 from dwconv.cpu.kernels.families.gemm.form import FIRST_LEVEL, Form, Job, choose_form
 from dwconv.cpu.kernels.families.gemm.kernel import write_kernel

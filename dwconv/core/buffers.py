@@ -1,4 +1,4 @@
-"""Host memory for kernels."""
+"""Aligned memory on the host."""
 
 import ctypes
 import math

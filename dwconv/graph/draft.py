@@ -1,0 +1,142 @@
+"""A graph while it is being written, by a user, an importer or a pass. Constants are folded as they come."""
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dwconv.core.arguments import axis_of, choice, integer, is_sequence
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError, ModelError
+from dwconv.core.rounding import PROFILES
+from dwconv.core.tensor import Tensor, TensorInfo
+from dwconv.graph.nodes import Flow, Node, Value, make_node, signature_of
+from dwconv.graph.operators import ELEMENTWISE, OPERATORS
+from dwconv.ops.call import operand
+from dwconv.ops.elementwise import number_like
+from dwconv.ops.plan import Plan
+
+_FOLDED = ELEMENTWISE | {"reshape", "squeeze", "transpose", "slice", "pad", "concatenate"}
+"""Their work is no more than their result's size. Any other operator on constants is left for the run."""
+
+
+class Draft:
+    """Each operator is a method, with the arguments of its function and a `name` for its result."""
+
+    def __init__(self, rounding: str = "tflite") -> None:
+        self._rounding = choice("rounding", rounding, PROFILES)
+        self._inputs: dict[str, Value] = {}
+        self._nodes: list[Node] = []
+        self._computed: dict[str, Value] = {}
+        self._scope = ""
+        """Goes before the names that are made up."""
+        self._allowance = math.inf
+        """The bytes of constants that may still be computed."""
+
+    def input(self, name: str, info: TensorInfo) -> Value:
+        if not isinstance(info, TensorInfo):
+            raise ArgumentTypeError(f"info must be a TensorInfo, got {type(info).__name__}")
+        value = self._inputs[name] = self._computed[name] = Value(self._unused(name), info)
+        return value
+
+    def constant(self, tensor: Tensor, name: str = "constant") -> Value:
+        """It holds a copy."""
+        value = Value.of(name, tensor)
+        assert value.data is not None
+        value.data = value.data.copy()
+        value.data.flags.writeable = False
+        return value
+
+    def apply(self, operator: str, /, *arguments: Any, name: str | None = None, **options: Any) -> Value:
+        signature, tensors = signature_of(choice("operator", operator, OPERATORS))
+        if "rounding" in signature.parameters:
+            options.setdefault("rounding", self._rounding)
+        try:
+            bound = signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{operator}: {error}") from None
+        bound.apply_defaults()
+        given = {role: tensor for role, tensor in bound.arguments.items() if role in tensors}
+        if "tensors" in given:
+            if not isinstance(given["tensors"], (list, tuple)) or not given["tensors"]:
+                raise ArgumentTypeError(f"tensors must be a list of one or more, got {given['tensors']!r}")
+            given = {f"tensors[{index}]": tensor for index, tensor in enumerate(given["tensors"])}
+        like = next((item for item in given.values() if isinstance(item, Value)), None)
+        inputs = {role: self._value(role, item, like) for role, item in given.items() if item is not None}
+        options = {
+            key: copy.deepcopy(option) for key, option in bound.arguments.items() if key not in tensors
+        }
+        return self._add(
+            operator, inputs, options, self._made_up(operator) if name is None else self._unused(name)
+        )
+
+    def split(self, x: Value, sizes: int | Sequence[int], axis: int) -> list[Value]:
+        """Into so many equal parts, or parts of these sizes."""
+        x = self._value("x", x, None)
+        axis = axis_of("axis", axis, x.shape)
+        length = x.shape[axis]
+        if is_sequence(sizes):
+            parts = [integer("sizes", size, 0) for size in sizes]
+        else:
+            count = integer("sizes", sizes, 1, max(length, 1))
+            parts = [length // count] * count
+        if sum(parts) != length:
+            raise ArgumentValueError(f"sizes must divide axis {axis} of x {x.shape}, got {sizes}")
+        edges = itertools.pairwise(itertools.accumulate(parts, initial=0))
+        return [self.apply("slice", x, [*[slice(None)] * axis, slice(*pair)]) for pair in edges]
+
+    def __getattr__(self, operator: str) -> Callable[..., Value]:
+        if operator not in OPERATORS:
+            raise AttributeError(f"a graph has no operator {operator!r}")
+        return functools.partial(self.apply, operator)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *OPERATORS]
+
+    def _value(self, role: str, tensor: Any, like: Value | None) -> Value:
+        if not isinstance(tensor, Value):
+            if type(tensor) in (int, float) and like is not None:
+                tensor = number_like(role, tensor, operand(like.name, like.info)).values
+            return self.constant(tensor, role)
+        if tensor.data is None and self._computed.get(tensor.name) is not tensor:
+            raise ArgumentValueError(f"{role} must be a tensor of this graph, got {tensor.name!r} of another")
+        return tensor
+
+    def _add(self, operator: str, inputs: dict[str, Value], options: dict[str, Any], name: str) -> Value:
+        node = make_node(len(self._nodes), operator, inputs, options, name)
+        if operator in _FOLDED and all(value.data is not None for value in inputs.values()):
+            self._spend(node.output.nbytes)
+            first, *others = (value.data for value in node.operands)
+            plan = Plan(node.call.spec, node.call.constants(), "reference", None)
+            return Value.of(name, plan._run(first, None, *others))
+        self._nodes.append(node)
+        self._computed[name] = node.output
+        return node.output
+
+    def _spend(self, nbytes: int) -> None:
+        self._allowance -= nbytes
+        if self._allowance < 0:
+            raise ModelError("its constants must take at most 64 MiB and 16 times the file's size, got more")
+
+    def _unused(self, name: str) -> str:
+        if not isinstance(name, str):
+            raise ArgumentTypeError(f"name must be a string, got {name!r}")
+        if name in self._computed:
+            raise ArgumentValueError(f"name must be new to the graph, got {name!r} again")
+        return name
+
+    def _made_up(self, stem: str) -> str:
+        name = self._scope + stem
+        while name in self._computed:
+            name += f"_{len(self._nodes)}"
+        return name
+
+    def _rename(self, value: Value, name: str) -> None:
+        del self._computed[value.name]
+        self._scope = ""
+        value.name = self._made_up(name)
+        self._computed[value.name] = value
+
+    def _flow(self, outputs: dict[str, Value]) -> Flow:
+        return Flow(dict(self._inputs), list(self._nodes), outputs).pruned()

@@ -1,0 +1,1 @@
+"""Reading TFLite and ONNX files. Only these modules import the formats' packages."""

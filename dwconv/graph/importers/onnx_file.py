@@ -1,0 +1,153 @@
+"""The tensors and nodes of an ONNX file."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from dwconv.core.errors import ModelError
+from dwconv.core.tensor import Tensor
+from dwconv.graph.importers import onnx_quantized
+from dwconv.graph.importers.onnx_operators import TRANSLATIONS
+from dwconv.graph.importers.onnx_values import Operator, array_of, dtype_of
+from dwconv.graph.importers.reader import (
+    ASSUMED_SIZE,
+    MAX_AXES,
+    Operation,
+    Reader,
+    Translation,
+    check_count,
+    checked_info,
+    reading,
+)
+from dwconv.graph.nodes import Value
+
+_TRANSLATIONS = TRANSLATIONS | onnx_quantized.TRANSLATIONS
+_OLDEST_OPSET = 7
+
+
+class OnnxFile(Reader):
+    """A tensor's key is its name."""
+
+    @classmethod
+    def read(cls, path: Path, outputs: list[str] | None, rounding: str | None) -> "OnnxFile":
+        try:
+            model = onnx.load(path, "protobuf", load_external_data=False)
+        except DecodeError as error:
+            raise ModelError(f"it is not a TFLite file, nor a whole ONNX one ({error})") from error
+        total = 0
+        for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
+            with reading(f"the external data of {tensor.name!r}"):
+                try:
+                    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
+                except (onnx.checker.ValidationError, OSError) as error:
+                    raise ModelError(str(error)) from error
+                tensor.data_location = onnx.TensorProto.DEFAULT
+                total = check_count("bytes of external data", total + len(tensor.raw_data), 2**31)
+        return cls(model, path.stat().st_size + total, outputs, rounding)
+
+    def __init__(self, model: Any, file_bytes: int, outputs: list[str] | None, rounding: str | None) -> None:
+        self._arguments = model, file_bytes, outputs, rounding
+        self.file_bytes, self.rounding, graph = file_bytes, rounding or "onnx", model.graph
+        with reading("the graph"):
+            versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+            if not graph.output or not versions:
+                raise ModelError("it is not a TFLite file, and as an ONNX one it has no outputs or no opset")
+            if (opset := max(versions)) < _OLDEST_OPSET:
+                raise ModelError(f"the opset must be {_OLDEST_OPSET} or later, got {opset}")
+            self._opset = opset
+            check_count("operators", len(graph.node))
+            check_count("tensors", len(graph.initializer) + len(graph.input))
+            self._constants = {tensor.name: tensor for tensor in graph.initializer}
+            self.operations = [_operation(node) for node in graph.node]
+            self.outputs = [output.name for output in graph.output]
+        self.inputs, self.open_axes = {}, {}
+        for entry in graph.input:
+            if entry.name not in self._constants:
+                with reading(f"input {entry.name!r}"):
+                    self._add_input(entry.name, entry.type.tensor_type)
+        self._declared = {output.name: output.type.tensor_type for output in graph.output}
+        self.choose_outputs(outputs)
+        self._readers: dict[Hashable, list[Operation | None]] = defaultdict(list)
+        for operation in self.operations:
+            for key in operation.inputs:
+                self._readers[key].append(operation)
+        for key in self.outputs:
+            self._readers[key].append(None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxFile, self._arguments
+
+    def name_of(self, key: Hashable) -> str:
+        return key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+
+    def supports(self, kind: str) -> bool:
+        return kind in _TRANSLATIONS
+
+    def constant(self, key: Any) -> Tensor | None:
+        return array_of(self._constants[key]) if key in self._constants else None
+
+    def translate(
+        self, reading: Translation, operation: Operation, inputs: list[Value | None]
+    ) -> list[Value]:
+        operator = Operator(reading, inputs, operation.record, len(operation.outputs), self._opset, {})
+        quantizer = self._quantizer(reading, operation)
+        results = quantizer and onnx_quantized.in_integers(operation.kind, operator, quantizer)
+        results = results or _TRANSLATIONS[operation.kind](operator)
+        results = [results] if isinstance(results, Value) else results
+        for key, value in zip(operation.outputs, results, strict=False):
+            if key in self._declared:
+                self._check_declared(reading, value, self._declared[key])
+        return results
+
+    def _quantizer(self, reading: Translation, operation: Operation) -> Operator | None:
+        """The QuantizeLinear that alone reads the result, perhaps through a clamp."""
+        for _ in range(2):
+            readers = self._readers.get(operation.outputs[0], [])
+            following = readers[0] if len(readers) == 1 else None
+            if following is None or following.inputs[0] != operation.outputs[0] or not following.outputs:
+                return None
+            if following.kind == "QuantizeLinear":
+                keys = following.inputs[1:]
+                if not all(key is None or key in self._constants or key in reading.values for key in keys):
+                    return None
+                numbers = [None if key is None else reading._value(key) for key in keys]
+                return Operator(reading, [None, *numbers], following.record, 1, self._opset, {})
+            if following.kind not in ("Relu", "Clip"):
+                return None
+            operation = following
+        return None
+
+    def _check_declared(self, reading: Translation, value: Value, declared: Any) -> None:
+        sizes = [size.dim_value for size in declared.shape.dim]
+        is_fixed = all(size > 0 for size in sizes) and sizes and not reading.is_resized
+        is_fixed = is_fixed and not any(self.open_axes.values())
+        dtype = dtype_of(declared.elem_type) if declared.elem_type else value.dtype
+        if dtype != value.dtype or (is_fixed and math.prod(sizes) != math.prod(value.shape)):
+            raise ModelError(
+                f"it gives {value.dtype} of shape {value.shape}, but the file has {dtype} of shape {sizes}"
+            )
+
+    def _add_input(self, key: Hashable, declared: Any) -> None:
+        if not declared.HasField("shape"):
+            raise ModelError("it must be a tensor whose number of axes is known")
+        check_count("axes", len(declared.shape.dim), MAX_AXES)
+        sizes = np.array([size.dim_value for size in declared.shape.dim], np.int64)
+        self.open_axes[self.name_of(key)] = tuple(np.flatnonzero(sizes <= 0).tolist())
+        shape = [size if size > 0 else ASSUMED_SIZE if axis else 1 for axis, size in enumerate(sizes)]
+        self.inputs[key] = checked_info(shape, dtype_of(declared.elem_type))
+
+
+def _operation(node: Any) -> Operation:
+    kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    kind = kind if isinstance(kind, str) and kind.isprintable() else repr(kind)
+    # Only an operator's last outputs can be left out.
+    outputs = [name for name in node.output if name]
+    return Operation(
+        kind[:100], [name or None for name in node.input], outputs[: 1 if kind == "Dropout" else None], node
+    )

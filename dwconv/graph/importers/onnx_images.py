@@ -1,0 +1,205 @@
+"""ONNX's operators on images and sequences, whose channels are the second axis."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
+from dwconv.core.operators.resize import SAMPLINGS, nearest_taps
+from dwconv.core.tensor import join
+from dwconv.graph.importers import common
+from dwconv.graph.importers.common import data_of, integers
+from dwconv.graph.importers.onnx_values import Operator
+from dwconv.graph.nodes import Value
+
+
+def _as_images(op: Operator, apply: Callable[[Value], Value]) -> Value:
+    """A sequence is an image of one row."""
+    x = op.x
+    if len(x.shape) == 4:
+        return apply(x)
+    if len(x.shape) != 3:
+        raise UnsupportedOperatorError(f"on {len(x.shape)} axes")
+    return op.graph.squeeze(apply(op.graph.reshape(x, (*x.shape[:2], 1, x.shape[2]))), [2])
+
+
+def _pair(op: Operator, name: str) -> list[int]:
+    given = list(op.get(name, [1] * (len(op.x.shape) - 2)))
+    return [1] * (4 - len(op.x.shape)) + given
+
+
+def _window(op: Operator, x: Value, kernel: Any) -> dict[str, Any]:
+    stride, mode = (
+        _pair(op, "strides"),
+        op.insist("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""),
+    )
+    if mode == "SAME_LOWER":
+        spans = (np.subtract(kernel, 1) * _pair(op, "dilations") + 1).tolist()
+        totals = [
+            max((size - 1) // s * s + span - size, 0)
+            for size, s, span in zip(x.shape[2:], stride, spans, strict=True)
+        ]
+        return {"stride": stride, "padding": [(total - total // 2, total // 2) for total in totals]}
+    if mode in ("VALID", "SAME_UPPER"):
+        return {"stride": stride, "padding": "valid" if mode == "VALID" else "same"}
+    rank = len(op.x.shape) - 2
+    return {
+        "stride": stride,
+        "padding": [(0, 0)] * (2 - rank) + np.reshape(op.get("pads", [0] * 2 * rank), (2, rank)).T.tolist(),
+    }
+
+
+def convolution(op: Operator) -> Value:
+    weights, bias, groups = op.input(1), op.optional(2), op.get("group", 1)
+    data = data_of(weights, "weights")
+    if bias is not None:
+        data_of(bias, "bias")
+    if data.ndim == 3:
+        weights = Value.of(weights.name, join(data[:, :, None], weights.quant))
+
+    def apply(x: Value) -> Value:
+        options = _window(op, x, weights.shape[2:]) | {"dilation": _pair(op, "dilations"), "layout": "NCHW"}
+        if 1 < groups == x.shape[1]:
+            return op.graph.depthwise_conv2d(x, weights, bias, weights_layout="torch", **options, **op.ending)
+        return op.graph.conv2d(x, weights, bias, groups=groups, **options, **op.ending)
+
+    return _as_images(op, apply)
+
+
+def pool(kind: str, op: Operator) -> Value:
+    if op.outputs > 1 or set(op.get("dilations", [1])) != {1}:
+        raise UnsupportedOperatorError("with indices or dilation")
+    op.required("kernel_shape")
+    size, options = _pair(op, "kernel_shape"), {"ceil_mode": op.get("ceil_mode", 0), "layout": "NCHW"}
+    options["exclude_padding"] = not op.get("count_include_pad", 0)
+    return _as_images(
+        op, lambda x: op.graph.pool2d(x, kind, size, **_window(op, x, size), **options, **op.ending)
+    )
+
+
+def global_pool(kind: str, op: Operator) -> Value:
+    return _as_images(op, lambda x: op.graph.pool2d(x, kind, layout="NCHW", **op.ending))
+
+
+def batch_norm(op: Operator) -> Value:
+    op.insist("training_mode", 0)
+    op.insist("spatial", 1)
+    gamma, beta, mean, var = (data_of(op.input(index), "statistics") for index in range(1, 5))
+
+    def apply(x: Value) -> Value:
+        return op.graph.batch_norm(x, mean, var, gamma, beta, eps=op.get("epsilon", 1e-5), layout="NCHW")
+
+    return apply(op.x) if len(op.x.shape) == 2 else _as_images(op, apply)
+
+
+def response_norm(op: Operator) -> Value:
+    numbers = {"alpha": op.get("alpha", 1e-4), "beta": op.get("beta", 0.75), "kappa": op.get("bias", 1.0)}
+    size = op.required("size")
+    return _as_images(
+        op, lambda x: op.graph.local_response_norm(x, size, even="onnx", layout="NCHW", **numbers)
+    )
+
+
+_BILINEAR = {"half_pixel": "center", "pytorch_half_pixel": "center", "half_pixel_symmetric": "center"} | {
+    "asymmetric": "top_left",
+    "align_corners": "align_corners",
+}
+_POSITIONS: dict[str, Callable[[Any, int, int, Any], Any]] = {
+    "asymmetric": lambda index, size, out, scale: index / scale,
+    "half_pixel": lambda index, size, out, scale: (index + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda index, size, out, scale: ((index + 0.5) / scale - 0.5) * (out > 1),
+    "tf_half_pixel_for_nn": lambda index, size, out, scale: (index + 0.5) / scale,
+    "align_corners": lambda index, size, out, scale: index * (size - 1) / max(out - 1, 1),
+}
+_NEAREST: dict[str, Callable[[Any], Any]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def resize(op: Operator) -> Value:
+    """Also Upsample, which is the Resize of opset 10."""
+    op.insist("antialias", 0)
+    op.insist("keep_aspect_ratio_policy", "stretch")
+    is_old, is_nearest = op.opset < 11, op.insist("mode", "nearest", "linear", "bilinear") == "nearest"
+    mode = "asymmetric" if is_old else op.get("coordinate_transformation_mode", "half_pixel")
+    if mode not in (_POSITIONS if is_nearest else _BILINEAR):
+        raise UnsupportedOperatorError(f"with coordinate_transformation_mode={mode!r:.60}")
+    sizes, scales = _target(op, is_old)
+    if list(op.x.shape[:2]) != sizes[:2]:
+        raise UnsupportedOperatorError("along the batch or the channels")
+    size, ratios = ([1, *part[2:]][-2:] for part in (sizes, scales))
+
+    def apply(x: Value) -> Value:
+        axes = list(zip(x.shape[2:], size, ratios, strict=True))
+        if is_nearest:
+            nearest = _NEAREST["floor" if is_old else op.insist("nearest_mode", *_NEAREST)]
+            return _picked(op, x, [_picks(mode, nearest, *axis) for axis in axes])
+        if mode != "align_corners" and not all(
+            math.isclose(old * scale, new, rel_tol=1e-6) for old, new, scale in axes
+        ):
+            raise UnsupportedOperatorError("with scales that give no whole size")
+        sampling = "top_left" if mode == "pytorch_half_pixel" and size == [1, 1] else _BILINEAR[mode]
+        if (
+            mode == "pytorch_half_pixel"
+            and sampling == "center"
+            and any(new == 1 < old for old, new, _ in axes)
+        ):
+            raise UnsupportedOperatorError("to a single row or column")
+        return op.graph.resize(x, size, sampling=sampling, layout="NCHW", **op.ending)
+
+    return _as_images(op, apply)
+
+
+def _target(op: Operator, is_old: bool) -> tuple[list[int], list[float]]:
+    shape, given = op.x.shape, op.optional(3)
+    axes, sizes, scales = op.get("axes", range(len(shape))), list(shape), [1.0] * len(shape)
+    if given is not None and given.nbytes:
+        for axis, size in zip(axes, integers(given, "sizes"), strict=True):
+            sizes[axis], scales[axis] = size, size / shape[axis]
+    else:
+        factors = op.get("scales") or data_of(op.input(1 if is_old else 2), "scales")[:64].tolist()
+        for axis, scale in zip(axes, factors, strict=True):
+            sizes[axis], scales[axis] = math.floor(np.float32(shape[axis]) * np.float32(scale)), scale
+    if not all(0 < size <= 2**20 for size in sizes[2:]):
+        raise ModelError(f"sizes must be from 1 to 2**20, got {sizes}")
+    return sizes, scales
+
+
+def _picks(mode: str, nearest: Callable[[Any], Any], size: int, out: int, scale: float) -> Any:
+    positions = _POSITIONS[mode](np.arange(out, dtype=np.float32), size, out, np.float32(scale))
+    return np.clip(nearest(positions), 0, size - 1).astype(np.int64)
+
+
+def _picked(op: Operator, x: Value, picks: list[Any]) -> Value:
+    """ONNX has twenty ways to pick the nearest. Most sizes make them one of ours."""
+    size = [len(own) for own in picks]
+    op.graph._spend(8 * sum(size))
+    for sampling in SAMPLINGS:
+        ours = (
+            nearest_taps(length, len(own), sampling).first
+            for length, own in zip(x.shape[2:], picks, strict=True)
+        )
+        if all(map(np.array_equal, ours, picks)):
+            return op.graph.resize(x, size, method="nearest", sampling=sampling, layout="NCHW", **op.ending)
+    for axis, own in enumerate(picks, 2):
+        x = common.gather(op.graph, x, Value.of("indices", own), axis)
+    return x
+
+
+def depth_to_space(op: Operator) -> Value:
+    (n, _, h, w), size = op.x.shape, op.required("blocksize")
+    split, order = (n, size, size, -1, h, w), (0, 3, 4, 1, 5, 2)
+    if op.insist("mode", "DCR", "CRD") == "CRD":
+        split, order = (n, -1, size, size, h, w), (0, 1, 4, 2, 5, 3)
+    return common.shuffle(op.graph, op.x, split, order, (n, -1, h * size, w * size))
+
+
+def space_to_depth(op: Operator) -> Value:
+    (n, c, h, w), size = op.x.shape, op.required("blocksize")
+    split = (n, c, h // size, size, w // size, size)
+    return common.shuffle(op.graph, op.x, split, (0, 3, 5, 1, 2, 4), (n, -1, h // size, w // size))

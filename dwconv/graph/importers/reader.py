@@ -1,0 +1,195 @@
+"""What reading a model is in any format: its operations in order, each translated into nodes."""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from dwconv.core.errors import ArgumentValueError, DwconvError, ModelError, UnsupportedOperatorError
+from dwconv.core.tensor import Tensor, TensorInfo
+from dwconv.graph.draft import Draft
+from dwconv.graph.model import Shapes
+from dwconv.graph.nodes import Flow, Value
+
+MAX_COUNT = 2**16
+"""Of tensors, and of operations."""
+MAX_AXES = 8
+MAX_TENSOR_BYTES = 2**32
+ASSUMED_SIZE = 224
+"""Of an open axis other than the first, until a run or the caller gives one."""
+
+# What the formats' packages and NumPy raise on fields that make no sense.
+_NONSENSE = (
+    *(DwconvError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
+    *(struct.error, MemoryError),
+)
+
+
+class Operation(NamedTuple):
+    kind: str
+    inputs: Sequence[Hashable | None]
+    outputs: Sequence[Hashable]
+    record: Any
+    """The format's own."""
+
+
+@contextmanager
+def reading(part: str) -> Iterator[None]:
+    """Whatever goes wrong in here is the file's fault."""
+    try:
+        yield
+    except ModelError as error:
+        if isinstance(error, UnsupportedOperatorError):
+            raise
+        raise ModelError(f"{part}: {error}") from error.__cause__
+    except _NONSENSE as error:
+        detail = error if isinstance(error, DwconvError) else f"it is truncated or damaged ({error})"
+        raise ModelError(f"{part}: {detail}") from error
+
+
+def check_count(what: str, count: int, most: int = MAX_COUNT) -> int:
+    if count > most:
+        raise ModelError(f"there may be at most {most} {what}, got {count}")
+    return count
+
+
+def checked_info(shape: Sequence[int], dtype: Any, quant: Any = None) -> TensorInfo:
+    check_count("axes", len(shape), MAX_AXES)
+    info = TensorInfo(tuple(map(int, shape)), dtype, quant)
+    # Empty axes count as 1, since operators step through the others all the same.
+    nbytes = Value("", TensorInfo([size or 1 for size in info.shape], dtype)).nbytes
+    if nbytes > MAX_TENSOR_BYTES:
+        raise ModelError(f"a tensor may have at most 4 GiB, got {info.dtype} of shape {info.shape}")
+    return info
+
+
+class Reader(ABC):
+    """A tensor's key is whatever the format refers to it by."""
+
+    rounding: str
+    inputs: dict[Hashable, TensorInfo]
+    open_axes: dict[str, tuple[int, ...]]
+    outputs: list[Hashable]
+    operations: list[Operation]
+    file_bytes: int
+
+    @abstractmethod
+    def name_of(self, key: Hashable) -> str: ...
+
+    @abstractmethod
+    def constant(self, key: Hashable) -> Tensor | None: ...
+
+    @abstractmethod
+    def supports(self, kind: str) -> bool: ...
+
+    @abstractmethod
+    def translate(
+        self, reading: "Translation", operation: Operation, inputs: list[Value | None]
+    ) -> list[Value]: ...
+
+    def flow(self, shapes: Shapes) -> Flow:
+        return Translation(self, shapes).flow()
+
+    def choose_outputs(self, names: Sequence[str] | None) -> None:
+        if names is not None:
+            keys = {self.name_of(key): key for operation in self.operations for key in operation.outputs}
+            if unknown := [name for name in names if name not in keys]:
+                raise ArgumentValueError(f"outputs must name tensors that the model computes, got {unknown}")
+            self.outputs = [keys[name] for name in names]
+
+
+class Translation:
+    """One reading of a file, for one set of input shapes."""
+
+    def __init__(self, reader: Reader, shapes: Shapes) -> None:
+        self._reader, self.graph = reader, Draft(reader.rounding)
+        self.graph._allowance = 2**26 + 16 * reader.file_bytes
+        self.values: dict[Hashable, Value] = {}
+        self.dequantized: dict[Value, Value] = {}
+        """For a float tensor, the quantized one that it was made from."""
+        names = [reader.name_of(key) for key in reader.inputs]
+        if unknown := shapes.keys() - set(names):
+            raise ArgumentValueError(
+                f"shapes must name some of the inputs {names}, got {sorted(unknown, key=str)}"
+            )
+        self.is_resized = False
+        for name, (key, info) in zip(names, reader.inputs.items(), strict=True):
+            shape = shapes.get(name, info.shape)
+            if len(shape) != len(info.shape):
+                raise ArgumentValueError(
+                    f"input {name!r} must have {len(info.shape)} axes, got shape {shape}"
+                )
+            self.is_resized |= shape != info.shape
+            with reading(f"input {name!r}"):
+                self.values[key] = self.graph.input(name, checked_info(shape, info.dtype, info.quant))
+
+    def flow(self) -> Flow:
+        reader, operations = self._reader, self._needed()
+        lacking = {operation.kind for _, operation in operations if not reader.supports(operation.kind)}
+        skipped: set[Hashable] = set()
+        for index, operation in operations:
+            try:
+                if reader.supports(operation.kind) and skipped.isdisjoint(operation.inputs):
+                    with reading(f"operator {index} ({operation.kind}){self._assumption()}"):
+                        self._add(operation)
+                    continue
+            except UnsupportedOperatorError as error:
+                lacking.add(f"{operation.kind} {error}")
+            except ModelError:
+                if not lacking:
+                    raise
+            skipped.update(operation.outputs)
+        if lacking:
+            raise UnsupportedOperatorError(f"dwconv lacks these operators: {', '.join(sorted(lacking))}")
+        with reading("the outputs"):
+            if not reader.outputs:
+                raise ModelError("there are none")
+            return self.graph._flow({reader.name_of(key): self._value(key) for key in reader.outputs})
+
+    def _assumption(self) -> str:
+        is_assumed = not self.is_resized and any(map(any, self._reader.open_axes.values()))
+        return f", with {ASSUMED_SIZE} for open sizes (pass others as shapes=)" * is_assumed
+
+    def _needed(self) -> list[tuple[int, Operation]]:
+        wanted, kept = set(self._reader.outputs), []
+        for index, operation in reversed(list(enumerate(self._reader.operations))):
+            if not wanted.isdisjoint(operation.outputs):
+                wanted.update(operation.inputs)
+                kept.append((index, operation))
+        return kept[::-1]
+
+    def _add(self, operation: Operation) -> None:
+        graph, reader, count = self.graph, self._reader, len(self.graph._nodes)
+        inputs = [None if key is None else self._value(key) for key in operation.inputs]
+        graph._scope = reader.name_of(operation.outputs[0]) + "/"
+        results = reader.translate(self, operation, inputs)
+        if len(results) != len(operation.outputs):
+            raise ModelError(f"it has {len(results)} results, but the file lists {len(operation.outputs)}")
+        unnamed = {node.output for node in graph._nodes[count:]}
+        check_count("nodes", len(graph._nodes), 4 * MAX_COUNT)
+        for value in unnamed:
+            checked_info(value.shape, value.dtype)
+        for key, value in zip(operation.outputs, results, strict=True):
+            name = reader.name_of(key)
+            if key in self.values:
+                raise ModelError(f"tensor {name!r} is written twice")
+            if value.data is None and value not in unnamed:
+                value = graph.reshape(value, value.shape)
+            if value.data is None:
+                unnamed.discard(value)
+                graph._rename(value, name)
+            elif value not in inputs:
+                value.name = name
+            self.values[key] = value
+
+    def _value(self, key: Hashable) -> Value:
+        if key not in self.values:
+            name = self._reader.name_of(key)
+            with reading(f"tensor {name!r}"):
+                tensor = self._reader.constant(key)
+                if tensor is None:
+                    raise ModelError("it has no data, and no operator before this one computes it")
+                self.values[key] = Value.of(name, tensor)
+                self.graph._spend(self.values[key].nbytes)
+        return self.values[key]

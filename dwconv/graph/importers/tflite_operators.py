@@ -1,0 +1,387 @@
+"""TFLite's operators as ours. Each takes an `Operator`, and gives its result or a list of them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.activation import Activation
+from dwconv.core.arguments import axis_of, integer
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
+from dwconv.core.quantization import Quantization, as_target
+from dwconv.core.tensor import TensorInfo, join
+from dwconv.graph.draft import Draft
+from dwconv.graph.importers import common, tflite_tables
+from dwconv.graph.importers.common import data_of, integers
+from dwconv.graph.nodes import Value
+
+_FUSED = (None, Activation("relu"), common.clamping(-1, 1), Activation("relu6"), Activation("tanh"))
+
+
+class Operator(NamedTuple):
+    graph: Draft
+    inputs: list[Any]
+    declared: list[TensorInfo]
+    options: Any
+    is_resized: bool
+
+    @property
+    def x(self) -> Value:
+        return self.input(0)
+
+    def input(self, index: int) -> Value:
+        if (value := self.optional(index)) is None:
+            raise ModelError(f"input {index} is missing")
+        return value
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def quant(self) -> Quantization | None:
+        return self.declared[0].quant
+
+    @property
+    def activation(self) -> Activation | None:
+        code = 0 if self.options is None else self.options.FusedActivationFunction()
+        if not 0 <= code < len(_FUSED):
+            raise UnsupportedOperatorError(f"with fused activation {code}")
+        return _FUSED[code]
+
+    @property
+    def ending(self) -> dict[str, Any]:
+        return {"activation": self.activation} | ({"out_quant": self.quant} if self.quant else {})
+
+    @property
+    def window(self) -> dict[str, Any]:
+        options = self.options
+        padding = ("same", "valid")[integer("padding", options.Padding(), 0, 1)]
+        return {"stride": (options.StrideH(), options.StrideW()), "padding": padding}
+
+    @property
+    def in_float32(self) -> dict[str, str]:
+        """For the operators whose multiplier LiteRT forms in float32, as Arm's library does for all."""
+        return {"rounding": "acl"} if self.graph._rounding == "tflite" and self.quant else {}
+
+    def relabelled(self) -> Value:
+        """x, for an operator that takes its integers to mean what the result's do."""
+        if self.quant in (None, self.x.quant):
+            return self.x
+        return self.graph.reshape(self.x, self.x.shape, out_quant=self.quant)
+
+
+def _beside_floats(op: Operator, x: Value, weights: Value, axes: int, symmetric: bool) -> tuple[Value, Value]:
+    """Beside 8-bit weights, LiteRT rounds floats to 8 bits too."""
+    if x.dtype.kind != "f" or weights.quant is None:
+        return x, weights
+    return op.graph.snap(x, axes, symmetric=symmetric), op.graph.dequantize(weights)
+
+
+def _convolution(op: Operator) -> Value:
+    weights, quant = op.input(1), op.input(1).quant
+    has_one_scale = quant is None or np.all(quant.scale == np.ravel(quant.scale)[0])
+    if quant is not None and quant.axis is not None:
+        quant = Quantization(quant.scale, quant.zero_point, (3, 0, 1, 2)[quant.axis])
+    weights = Value.of(weights.name, join(data_of(weights, "weights").transpose(1, 2, 3, 0), quant))
+    x, weights = _beside_floats(op, op.x, weights, 3, bool(has_one_scale))
+    options = {"dilation": _dilation(op), "groups": max(x.shape[-1] // weights.shape[2], 1)}
+    return op.graph.conv2d(x, weights, _bias(op), **op.window, **options, **op.ending)
+
+
+def _depthwise(op: Operator) -> Value:
+    data_of(op.input(1), "weights")
+    x, weights = _beside_floats(op, op.x, op.input(1), 3, symmetric=False)
+    options = {"dilation": _dilation(op), "weights_layout": "tflite"}
+    return op.graph.depthwise_conv2d(x, weights, _bias(op), **op.window, **options, **op.ending)
+
+
+def _dilation(op: Operator) -> tuple[int, int]:
+    return op.options.DilationHFactor(), op.options.DilationWFactor()
+
+
+def _bias(op: Operator) -> Value | None:
+    if (bias := op.optional(2)) is not None:
+        data_of(bias, "bias")
+    return bias
+
+
+def _fully_connected(op: Operator) -> Value:
+    x, depth, options = op.x, data_of(op.input(1), "weights").shape[1], op.options
+    if options is not None and options.WeightsFormat():
+        raise UnsupportedOperatorError("with shuffled weights")
+    if x.dtype.kind == "f" and op.input(1).quant is not None and x.shape[-1:] != (depth,):
+        x = op.graph.reshape(x, (-1, depth))
+    symmetric = options is None or not options.AsymmetricQuantizeInputs()
+    x, weights = _beside_floats(op, x, op.input(1), 1, symmetric)
+    flatten = options is None or not options.KeepNumDims()
+    return op.graph.fully_connected(x, weights, _bias(op), flatten=flatten, **op.ending)
+
+
+def _pool(kind: str, op: Operator) -> Value:
+    size = op.options.FilterHeight(), op.options.FilterWidth()
+    return op.graph.pool2d(op.relabelled(), kind, size, **op.window, activation=op.activation)
+
+
+def _resize(method: str, op: Operator) -> Value:
+    sampling, options = "top_left", op.options
+    if options is not None and (options.AlignCorners() or options.HalfPixelCenters()):
+        sampling = "align_corners" if options.AlignCorners() else "center"
+    return op.graph.resize(op.relabelled(), integers(op.input(1), "sizes"), method=method, sampling=sampling)
+
+
+def _arithmetic(name: str, op: Operator) -> Value:
+    ending = (
+        {} if name in ("maximum", "minimum") else op.ending | (op.in_float32 if name == "multiply" else {})
+    )
+    return common.arithmetic(op.graph, name, op.x, op.input(1), **ending)
+
+
+def _activation(function: Activation, op: Operator, table: tflite_tables.Table | None = None) -> Value:
+    x = op.x
+    if x.quant is None or function.bounds is not None:
+        return op.graph.activation(x, function, out_quant=op.quant, **op.in_float32)
+    return _looked_up(op, table or tflite_tables.in_float32(function.tabulate))
+
+
+def _looked_up(op: Operator, table: tflite_tables.Table) -> Value:
+    x, quant = op.x, as_target("the result's quantization", op.quant)
+    results = tflite_tables.table_of(table, x.dtype, as_target("the input's quantization", x.quant), quant)
+    return op.graph.lookup(x, results, out_quant=quant)
+
+
+def _leaky_relu(op: Operator) -> Value:
+    alpha = op.options.Alpha()
+    return _activation(
+        Activation("leaky_relu", a=alpha), op, tflite_tables.leaky_relu(alpha, op.graph._rounding)
+    )
+
+
+def _gelu(op: Operator) -> Value:
+    if op.options is not None and op.options.Approximate():
+        raise UnsupportedOperatorError("by tanh")
+    return _activation(Activation("gelu"), op)
+
+
+def _on_floats(translate: Callable[[Draft, Value, Operator], Value], op: Operator) -> Value:
+    if op.x.dtype.kind != "f":
+        raise UnsupportedOperatorError(f"on {op.x.dtype}")
+    return translate(op.graph, op.x, op)
+
+
+def _l2_normalization(graph: Draft, x: Value, op: Operator) -> Value:
+    squares = common.reduce(graph, "sum", graph.activation(x, "square"), [-1], keepdims=True)
+    return graph.divide(x, common.clamp(graph, graph.activation(squares, "sqrt"), 1e-6, math.inf))
+
+
+def _response_normalization(graph: Draft, x: Value, op: Operator) -> Value:
+    numbers = {"alpha": op.options.Alpha(), "beta": op.options.Beta(), "kappa": op.options.Bias()}
+    return graph.local_response_norm(x, 2 * op.options.Radius() + 1, scaled=False, **numbers)
+
+
+def _quantize(op: Operator) -> Value:
+    convert = op.graph.quantize if op.x.quant is None else op.graph.requantize
+    return convert(op.x, op.quant, dtype=op.declared[0].dtype)
+
+
+def _dequantize(op: Operator) -> Value:
+    return op.graph.cast(op.x, "float32")
+
+
+def _reduce(kind: str, op: Operator) -> Value:
+    keepdims = op.options is not None and op.options.KeepDims()
+    return common.reduce(op.graph, kind, op.x, integers(op.input(1), "axes"), keepdims, out_quant=op.quant)
+
+
+def _concatenate(op: Operator) -> Value:
+    parts = [op.input(index) for index in range(len(op.inputs))]
+    joined = op.graph.concatenate(parts, op.options.Axis() if op.options else 0, out_quant=op.quant)
+    return joined if op.activation is None else op.graph.activation(joined, op.activation)
+
+
+def _pack(op: Operator) -> Value:
+    axis = op.options.Axis() if op.options else 0
+    parts = [common.expand_dims(op.graph, op.input(index), [axis]) for index in range(len(op.inputs))]
+    return op.graph.concatenate(parts, axis, out_quant=op.quant)
+
+
+def _unpack(op: Operator) -> list[Value]:
+    axis = op.options.Axis() if op.options else 0
+    return [op.graph.squeeze(part, [axis]) for part in op.graph.split(op.x, len(op.declared), axis)]
+
+
+def _split_unevenly(op: Operator) -> list[Value]:
+    sizes, axis = (
+        integers(op.input(1), "sizes"),
+        axis_of("axis", integers(op.input(2), "axes")[0], op.x.shape),
+    )
+    rest = op.x.shape[axis] - sum(size for size in sizes if size >= 0)
+    return op.graph.split(op.x, [rest if size == -1 else size for size in sizes], axis)
+
+
+def _reshape(op: Operator) -> Value:
+    given = op.optional(1)
+    if given is not None and len(given.shape) == 1:
+        shape = integers(given, "shapes")
+    elif op.options is not None and op.options.NewShapeLength():
+        shape = op.options.NewShapeAsNumpy()[:64].tolist()
+    else:
+        shape = list(op.declared[0].shape)
+    return common.reshape(op.graph, op.x, shape, op.is_resized)
+
+
+def _squeeze(op: Operator) -> Value:
+    has_axes = op.options is not None and op.options.SqueezeDimsLength()
+    return op.graph.squeeze(op.x, op.options.SqueezeDimsAsNumpy()[:64].tolist() if has_axes else None)
+
+
+def _slice(op: Operator) -> Value:
+    starts, sizes = (integers(op.input(index), "bounds") for index in (1, 2))
+    index = []
+    for start, size, length in zip(starts, sizes, op.x.shape, strict=True):
+        end = length if size == -1 else start + size
+        if not 0 <= start <= end <= length:
+            raise ModelError(f"a slice must lie within x {op.x.shape}, got sizes {sizes} from {starts}")
+        index.append(slice(start, end))
+    return op.graph.slice(op.x, index)
+
+
+def _strided_slice(op: Operator) -> Value:
+    options, bounds = op.options, [integers(op.input(index), "bounds") for index in (1, 2, 3)]
+    index: list[Any] = []
+    for place, (start, end, step) in enumerate(zip(*bounds, strict=True)):
+        bit = 1 << place
+        if options.EllipsisMask() & bit or options.NewAxisMask() & bit:
+            index.append(... if options.EllipsisMask() & bit else None)
+        elif options.ShrinkAxisMask() & bit:
+            index.append(0 if options.BeginMask() & bit else start)
+        else:
+            end = None if options.EndMask() & bit else end + start * options.Offset()
+            index.append(slice(None if options.BeginMask() & bit else start, end, step))
+    shape = np.broadcast_to(0, op.x.shape)[tuple(index)].shape
+    parts = [
+        slice(part, part + 1 or None) if type(part) is int else part for part in index if part is not None
+    ]
+    if ... in parts:
+        at = parts.index(...)
+        parts[at : at + 1] = [slice(None)] * (len(op.x.shape) - len(parts) + 1)
+    sliced = op.graph.slice(op.x, parts)
+    return sliced if sliced.shape == shape else op.graph.reshape(sliced, shape)
+
+
+def _pad(op: Operator) -> Value:
+    given = op.optional(2)
+    value = 0 if given is None else common.real_values(given, "padding values").item()
+    return op.graph.pad(op.relabelled(), integers(op.input(1), "padding"), value=value)
+
+
+def _mirror_pad(op: Operator) -> Value:
+    mode = "symmetric" if op.options is not None and op.options.Mode() else "reflect"
+    return common.mirror(op.graph, op.x, integers(op.input(1), "padding"), mode)
+
+
+def _blocks(name: str, op: Operator) -> Value:
+    return op.graph.apply(
+        name, op.relabelled(), integers(op.input(1), "blocks"), integers(op.input(2), "padding")
+    )
+
+
+def _depth_to_space(op: Operator) -> Value:
+    (n, h, w, _), size = op.x.shape, op.options.BlockSize()
+    return common.shuffle(
+        op.graph, op.x, (n, h, w, size, size, -1), (0, 1, 3, 2, 4, 5), (n, h * size, w * size, -1)
+    )
+
+
+def _space_to_depth(op: Operator) -> Value:
+    (n, h, w, c), size = op.x.shape, op.options.BlockSize()
+    split = (n, h // size, size, w // size, size, c)
+    return common.shuffle(op.graph, op.x, split, (0, 1, 3, 2, 4, 5), (n, h // size, w // size, -1))
+
+
+def _gather(op: Operator) -> Value:
+    if op.options is not None and op.options.BatchDims():
+        raise UnsupportedOperatorError("with batch axes")
+    return common.gather(op.graph, op.x, op.input(1), op.options.Axis() if op.options else 0)
+
+
+def _first(op: Operator, index: int) -> int:
+    return int(integers(op.input(index), "axes")[0])
+
+
+_ACTIVATIONS = {
+    "RELU": Activation("relu"),
+    "RELU6": Activation("relu6"),
+    "RELU_N1_TO_1": common.clamping(-1, 1),
+    "RELU_0_TO_1": common.clamping(0, 1),
+    "LOGISTIC": Activation("logistic"),
+    "TANH": Activation("tanh"),
+    "ELU": Activation("elu"),
+}
+_ON_FLOATS: dict[str, Callable[[Draft, Value, Operator], Value]] = {
+    "ABS": lambda graph, x, op: graph.activation(x, "abs"),
+    "SQUARE": lambda graph, x, op: graph.activation(x, "square"),
+    "SQRT": lambda graph, x, op: graph.activation(x, "sqrt"),
+    "RSQRT": lambda graph, x, op: graph.divide(1.0, graph.activation(x, "sqrt")),
+    "NEG": lambda graph, x, op: graph.multiply(x, -1.0),
+    "EXP": lambda graph, x, op: graph.exp(x),
+    "POW": lambda graph, x, op: common.power(graph, x, op.input(1)),
+    "SQUARED_DIFFERENCE": lambda graph, x, op: graph.subtract(x, op.input(1), activation="square"),
+    "L2_NORMALIZATION": _l2_normalization,
+    "LOCAL_RESPONSE_NORMALIZATION": _response_normalization,
+}
+_ARITHMETIC = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"} | {
+    "MAXIMUM": "maximum",
+    "MINIMUM": "minimum",
+}
+_REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_PROD": "product"}
+
+TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "FULLY_CONNECTED": _fully_connected,
+    "AVERAGE_POOL_2D": partial(_pool, "avg"),
+    "MAX_POOL_2D": partial(_pool, "max"),
+    "L2_POOL_2D": partial(_pool, "l2"),
+    "RESIZE_BILINEAR": partial(_resize, "bilinear"),
+    "RESIZE_NEAREST_NEIGHBOR": partial(_resize, "nearest"),
+    **{kind: partial(_arithmetic, name) for kind, name in _ARITHMETIC.items()},
+    **{kind: partial(_activation, function) for kind, function in _ACTIVATIONS.items()},
+    **{kind: partial(_on_floats, translate) for kind, translate in _ON_FLOATS.items()},
+    **{kind: partial(_reduce, name) for kind, name in _REDUCTIONS.items()},
+    "HARD_SWISH": lambda op: _activation(Activation("hard_swish"), op, tflite_tables.hard_swish),
+    "LEAKY_RELU": _leaky_relu,
+    "GELU": _gelu,
+    "PRELU": lambda op: op.graph.prelu(op.x, op.input(1), out_quant=op.quant),
+    "SOFTMAX": lambda op: op.graph.softmax(op.x, beta=op.options.Beta(), out_quant=op.quant),
+    "ARG_MAX": lambda op: op.graph.argmax(op.x, _first(op, 1), dtype=op.declared[0].dtype),
+    "QUANTIZE": _quantize,
+    "DEQUANTIZE": _dequantize,
+    "CAST": lambda op: common.cast(op.graph, op.x, op.declared[0].dtype),
+    "CONCATENATION": _concatenate,
+    "PACK": _pack,
+    "UNPACK": _unpack,
+    "SPLIT": lambda op: op.graph.split(op.input(1), len(op.declared), _first(op, 0)),
+    "SPLIT_V": _split_unevenly,
+    "RESHAPE": _reshape,
+    "SQUEEZE": _squeeze,
+    "EXPAND_DIMS": lambda op: common.expand_dims(op.graph, op.x, [_first(op, 1)]),
+    "TRANSPOSE": lambda op: op.graph.transpose(op.x, integers(op.input(1), "orders")),
+    "SLICE": _slice,
+    "STRIDED_SLICE": _strided_slice,
+    "GATHER": _gather,
+    "PAD": _pad,
+    "PADV2": _pad,
+    "MIRROR_PAD": _mirror_pad,
+    "SPACE_TO_BATCH_ND": partial(_blocks, "space_to_batch"),
+    "BATCH_TO_SPACE_ND": partial(_blocks, "batch_to_space"),
+    "DEPTH_TO_SPACE": _depth_to_space,
+    "SPACE_TO_DEPTH": _space_to_depth,
+    "SHAPE": lambda op: Value.of("shape", np.array(op.x.shape, op.declared[0].dtype)),
+    "FILL": lambda op: common.filled(op.graph, op.x, data_of(op.input(1), "values")),
+    "RANGE": lambda op: common.arange(op.graph, op.x, op.input(1), op.input(2)),
+    "FLOOR_DIV": lambda op: common.folded(op.graph, np.floor_divide, op.x, op.input(1)),
+    "FLOOR_MOD": lambda op: common.folded(op.graph, np.mod, op.x, op.input(1)),
+    "FLOOR": lambda op: common.folded(op.graph, np.floor, op.x),
+}

@@ -1,0 +1,71 @@
+"""LiteRT's own results for each byte, of the 8-bit activations that it does not simply round."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.operators.spec import EVERY_BYTE
+from dwconv.core.quantization import INTEGER_RANGES, Quantization
+from dwconv.core.rounding import PROFILES, fixed_point, rescale
+
+Steps = NDArray[np.int64]
+Table = Callable[[Steps, Any, Any], Any]
+"""From the input less its zero point, its scale and the result's, to the result less its zero point."""
+
+
+def table_of(steps: Table, dtype: np.dtype[Any], x: Quantization, y: Quantization) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        results = steps(EVERY_BYTE.view(dtype).astype(np.int64) - x.zero_point, x.scale, y.scale)
+    table: NDArray[Any] = np.clip(np.nan_to_num(results) + y.zero_point, *INTEGER_RANGES[dtype]).astype(dtype)
+    return table
+
+
+def in_float32(function: Callable[[Any], Any]) -> Table:
+    def steps(x: Steps, x_scale: Any, y_scale: Any) -> Any:
+        real = function((x.astype(np.float32) * x_scale).astype(np.float64)).astype(np.float32)
+        return PROFILES["tflite"].round(np.nan_to_num(real * (1 / y_scale)))
+
+    return steps
+
+
+def leaky_relu(alpha: float, rounding: str) -> Table:
+    def steps(x: Steps, x_scale: Any, y_scale: Any) -> Any:
+        ratio = np.where(x >= 0, x_scale / y_scale, x_scale * np.float32(alpha) / y_scale)
+        return rescale(
+            x * np.sign(ratio).astype(np.int64),
+            np.minimum(np.abs(ratio), 512.0, dtype=float),
+            PROFILES[rounding],
+        )
+
+    return steps
+
+
+def hard_swish(x: Steps, x_scale: Any, y_scale: Any) -> Steps:
+    """In int16: the input, times a gate that runs from 0 at -3 to 1 at 3."""
+    fine, fine_scale = x * 128, x_scale / 128
+    factor, exponent = _short_multiplier(fine_scale / y_scale)
+    gain, shift = _short_multiplier(fine_scale / np.float32(3 / 32768))
+    gate = _high_half(_saturated(fine << min(max(shift - 1, 0), 30)), gain)
+    gate = _saturated(2 * gate) if shift > 0 else _divided(gate, -shift)
+    product = ((gate + 32768) >> 1) * _high_half(fine, factor)
+    return _divided(np.sign(product) * (np.abs(product) >> 15), max(-exponent, 0))
+
+
+def _short_multiplier(real: Any) -> tuple[int, int]:
+    mantissa, exponent = map(int, fixed_point(np.asarray(min(real, 2.0**30), np.float64)))
+    return min((mantissa + 2**15) >> 16, 32767), exponent
+
+
+def _saturated(values: Steps) -> Steps:
+    return np.clip(values, -32768, 32767)
+
+
+def _high_half(values: Steps, factor: int) -> Steps:
+    return (values * factor + 2**14) >> 15
+
+
+def _divided(values: Steps, bits: int) -> Steps:
+    """By 2**bits, with ties away from 0."""
+    return np.asarray(np.sign(values) * ((np.abs(values) + (1 << bits >> 1)) >> bits))

@@ -1,0 +1,72 @@
+"""From a file to a model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dwconv.core.arguments import choice, is_sequence
+from dwconv.core.errors import ArgumentTypeError, BackendUnavailableError, ModelError
+from dwconv.core.rounding import PROFILES
+from dwconv.core.tensor import TensorInfo
+from dwconv.graph.model import Model
+from dwconv.ops.backends import BACKENDS
+
+MAX_FILE_BYTES = 2**31 - 1
+
+
+def load(
+    path: str | os.PathLike[str],
+    backend: str = "auto",
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+    rounding: str | None = None,
+) -> Model:
+    """The model in a TFLite or ONNX file, checked but not yet compiled. It needs the `models` extra.
+
+    Args:
+        shapes: Other shapes for some inputs, by name, such as a larger batch than the file has.
+        outputs: The names of the tensors to compute, in place of the file's outputs.
+        rounding: Whose 8-bit results to match. The default is the format's own, "tflite" or "onnx".
+    """
+    if not isinstance(path, (str, os.PathLike)):
+        raise ArgumentTypeError(f"path must be a string or a path, got {type(path).__name__}")
+    if shapes is not None and not isinstance(shapes, Mapping):
+        raise ArgumentTypeError(f"shapes must be a dict from an input's name to its shape, got {shapes!r}")
+    if outputs is not None and not (
+        is_sequence(outputs) and len(outputs) and all(isinstance(name, str) for name in outputs)
+    ):
+        raise ArgumentTypeError(f"outputs must be a list of one or more names, got {outputs!r}")
+    choice("backend", backend, BACKENDS)
+    if rounding is not None:
+        choice("rounding", rounding, PROFILES)
+    sizes = {name: TensorInfo(shape, "uint8").shape for name, shape in (shapes or {}).items()}
+    try:
+        return Model(_open(Path(path), None if outputs is None else list(outputs), rounding), backend, sizes)
+    except ModelError as error:
+        raise type(error)(f"{os.fspath(path)}: {error}") from error.__cause__
+
+
+def _open(path: Path, outputs: list[str] | None, rounding: str | None) -> Any:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not 0 < size <= MAX_FILE_BYTES:
+        raise ModelError(f"a model must have from 1 byte to 2 GiB, got {size} bytes")
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError("this is a Git LFS pointer, not the model: fetch it with `git lfs pull`")
+    try:
+        if start[4:8] == b"TFL3":
+            from dwconv.graph.importers.tflite_file import TfliteFile
+
+            return TfliteFile(path.read_bytes(), outputs, rounding)
+        if path.suffix.lower() == ".tflite":
+            raise ModelError(f"a TFLite file has the mark 'TFL3' at byte 4, got {start[4:8]!r}")
+        from dwconv.graph.importers.onnx_file import OnnxFile
+
+        return OnnxFile.read(path, outputs, rounding)
+    except ModuleNotFoundError as error:
+        raise BackendUnavailableError(
+            f"loading a model needs the package {error.name}: pip install 'dwconv[models]'"
+        ) from error

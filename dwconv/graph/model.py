@@ -1,0 +1,158 @@
+"""A network that runs: from arrays by name to arrays by name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from dwconv.core.arguments import choice, flag, integer
+from dwconv.core.cache import BoundedCache
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.tensor import Array, Tensor, TensorInfo, join, placed, split
+from dwconv.graph.nodes import Flow, Node, make_node
+from dwconv.graph.operators import PRODUCTS
+from dwconv.graph.passes import optimize
+from dwconv.graph.program import Program, Timing
+from dwconv.ops.backends import BACKENDS, kernels, resolve
+
+Shapes = Mapping[str, tuple[int, ...]]
+ACCUMULATORS = ":accumulators"
+"""Follows a tensor's name in that of its sums."""
+
+
+class Source(Protocol):
+    """A model's file, or a graph that was built by hand."""
+
+    @property
+    def open_axes(self) -> dict[str, tuple[int, ...]]:
+        """Of each input, those that may have any size."""
+
+    def flow(self, shapes: Shapes) -> Flow:
+        """The graph for inputs of these shapes. An input that is not named has its own."""
+
+
+class Model:
+    """It compiles on its first run, and again for each new size of an open axis. Threads may share it."""
+
+    def __init__(self, source: Source, backend: str, shapes: Shapes | None = None) -> None:
+        self._source, self._backend = source, choice("backend", backend, BACKENDS)
+        self._shapes = dict(shapes or {})
+        self._flow = _numbered(source.flow(self._shapes))
+        self._programs: BoundedCache[tuple[Any, ...], tuple[Flow, Program]] = BoundedCache(8)
+
+    @property
+    def inputs(self) -> dict[str, TensorInfo]:
+        return {name: value.info for name, value in self._flow.inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, TensorInfo]:
+        return {name: value.info for name, value in self._flow.outputs.items()}
+
+    @property
+    def open_axes(self) -> dict[str, tuple[int, ...]]:
+        """Of each input, the axes that may have another size than in `inputs`."""
+        return {name: self._source.open_axes.get(name, ()) for name in self._flow.inputs}
+
+    @property
+    def nodes(self) -> list[Node]:
+        """As they were given, before any are fused."""
+        return list(self._flow.nodes)
+
+    def run(self, inputs: Mapping[str, Tensor]) -> dict[str, Array]:
+        """The outputs lie where the inputs do. Quantized ones are plain integers, as `outputs` describes."""
+        arrays = self._checked(inputs)
+        return self._program("run", arrays)[1].run(arrays, _are_on_host(arrays))
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        """The inputs in order. Gives the one output, or a tuple of them."""
+        names = list(self._flow.inputs)
+        if len(inputs) != len(names):
+            raise ArgumentTypeError(f"the model takes {len(names)} inputs, {names}; got {len(inputs)}")
+        outputs = tuple(self.run(dict(zip(names, inputs, strict=True))).values())
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def trace(self, inputs: Mapping[str, Tensor], accumulators: bool = False) -> dict[str, Tensor]:
+        """The result of every node by its name, with nothing fused. A quantized one is a QTensor.
+
+        `accumulators` adds the int32 sums of each 8-bit convolution and fully connected layer, under its
+        result's name and ":accumulators".
+        """
+        arrays = self._checked(inputs)
+        flow, program = self._program("sums" if flag("accumulators", accumulators) else "trace", arrays)
+        results = program.run(arrays, _are_on_host(arrays))
+        return {name: join(array, flow.outputs[name].quant) for name, array in results.items()}
+
+    def profile(self, inputs: Mapping[str, Tensor], runs: int = 20) -> list[Timing]:
+        """(node, kernel, microseconds) for each node that a run has after fusing."""
+        arrays = self._checked(inputs)
+        return self._program("run", arrays)[1].profile(arrays, integer("runs", runs, 1))
+
+    def _checked(self, inputs: Mapping[str, Tensor]) -> list[Array]:
+        expected = self._flow.inputs
+        if not isinstance(inputs, Mapping):
+            raise ArgumentTypeError(
+                f"inputs must be a dict with {list(expected)}, got {type(inputs).__name__}"
+            )
+        if inputs.keys() != expected.keys():
+            raise ArgumentValueError(f"inputs must have the names {list(expected)}, got {list(inputs)}")
+        arrays = []
+        for name, value in expected.items():
+            array, quant = split(name, inputs[name])
+            if array.dtype != value.dtype:
+                raise ArgumentTypeError(f"input {name!r} must be {value.dtype}, got {array.dtype}")
+            if quant is not None and quant != value.quant:
+                raise ArgumentValueError(
+                    f"input {name!r} must have {value.quant or 'no quantization'}, got {quant}"
+                )
+            if array.shape != value.shape:
+                _check_shape(name, array.shape, value.shape, self.open_axes[name])
+            arrays.append(array)
+        return arrays
+
+    def _program(self, purpose: str, arrays: list[Array]) -> tuple[Flow, Program]:
+        example = None if _are_on_host(arrays) else placed(*arrays)
+        backend = resolve(self._backend, example is not None)
+        place, shapes = kernels(backend).place_for(example), tuple(array.shape for array in arrays)
+        key = (purpose, backend, place, shapes)
+        if (found := self._programs.get(key)) is not None:
+            return found
+        flow = self._flow
+        if shapes != tuple(value.shape for value in flow.inputs.values()):
+            flow = _numbered(self._source.flow(dict(zip(flow.inputs, shapes, strict=True))))
+        flow = optimize(flow) if purpose == "run" else _exposed(flow, purpose == "sums")
+        return self._programs.add(key, (flow, Program(flow, backend, place)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._source, self._backend, self._shapes)
+
+    def __repr__(self) -> str:
+        ends = f"inputs={list(self._flow.inputs)}, outputs={list(self._flow.outputs)}"
+        return f"Model({ends}, {len(self._flow.nodes)} nodes, backend={self._backend!r})"
+
+
+def _are_on_host(arrays: Sequence[Array]) -> bool:
+    return all(type(array) is np.ndarray for array in arrays)
+
+
+def _check_shape(name: str, got: tuple[int, ...], usual: tuple[int, ...], open_axes: tuple[int, ...]) -> None:
+    wanted = ["any" if axis in open_axes else size for axis, size in enumerate(usual)]
+    if len(got) != len(usual) or any(size not in ("any", own) for size, own in zip(wanted, got, strict=True)):
+        raise ArgumentValueError(f"input {name!r} must have shape ({', '.join(map(str, wanted))}), got {got}")
+
+
+def _numbered(flow: Flow) -> Flow:
+    return flow._replace(nodes=[replace(node, index=index) for index, node in enumerate(flow.nodes)])
+
+
+def _exposed(flow: Flow, with_sums: bool) -> Flow:
+    """Every node's result becomes an output."""
+    nodes = []
+    for node in flow.nodes:
+        if with_sums and node.operator in PRODUCTS and node.output.dtype.itemsize == 1:
+            options = node.options | {"activation": None, "out_quant": "int32"}
+            nodes.append(
+                make_node(node.index, node.operator, node.inputs, options, node.output.name + ACCUMULATORS)
+            )
+        nodes.append(node)
+    return Flow(flow.inputs, nodes, {node.output.name: node.output for node in nodes})

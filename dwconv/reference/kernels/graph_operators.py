@@ -1,0 +1,79 @@
+"""The operators that only graphs have."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.backend import Constants
+from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
+from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
+from dwconv.core.operators.rearrangement import RearrangeSpec
+from dwconv.reference.kernels.activations import activate
+from dwconv.reference.kernels.requantization import away, finish, rescale, to_integers
+from dwconv.reference.kernels.runner import centred
+
+_FUNCTIONS: dict[str, Any] = {
+    "divide": np.divide,
+    "exp": np.exp,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "prelu": lambda x, slope: np.where(x >= 0, x, x * slope),
+}
+
+
+def rearrange(spec: RearrangeSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
+    padding, fill, split, order, merge, kept = spec.moves
+    if padding:
+        x = np.pad(x, padding, constant_values=np.frombuffer(fill, x.dtype)[0])
+    x = x if split is None else x.reshape(split)
+    x = x if order is None else x.transpose(order)
+    x = x if merge is None else x.reshape(merge)
+    return x[tuple(slice(part.start, None if part.stop < 0 else part.stop, part.step) for part in kept or ())]
+
+
+def function(spec: FunctionSpec, constants: Constants, *inputs: NDArray[Any]) -> NDArray[Any]:
+    values = _FUNCTIONS[spec.function](*(x.astype(np.float64) for x in inputs))
+    return activate(values, spec.epilogue.activation)
+
+
+def prelu(
+    spec: QuantizedPreluSpec, constants: Constants, x: NDArray[Any], slope: NDArray[Any]
+) -> NDArray[Any]:
+    (x, slope), epilogue = map(centred, (x, slope), spec.inputs), spec.epilogue
+    x_scale, slope_scale = (info.quant.scale for info in spec.inputs if info.quant)
+    above = rescale(x, x_scale / epilogue.target.scale, epilogue.rounding)
+    below = rescale(x * slope, x_scale * slope_scale / epilogue.target.scale, epilogue.rounding)
+    return finish(np.where(x >= 0, above, below), epilogue)
+
+
+def lookup(spec: LookupSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.frombuffer(spec.table, x.dtype)[x])
+
+
+def argmax(spec: ArgMaxSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.fmax(x, -np.inf).argmax(spec.axis)).reshape(spec.output.shape)
+
+
+def quantize(spec: QuantizeSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
+    epilogue = spec.epilogue
+    return finish(to_integers(x.astype(np.float32) / epilogue.target.scale, epilogue.rounding), epilogue)
+
+
+def to_float(spec: ToFloatSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
+    quant = spec.x_quant
+    return np.asarray(centred(x, spec.input) * quant.along_axis(np.float64(quant.scale), x.ndim))
+
+
+def snap(spec: SnapSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
+    """In float32, since its rounding decides the step."""
+    rows = x.reshape(spec.rows, -1)
+    low, high = (extreme(axis=1, keepdims=True, initial=0) for extreme in (rows.min, rows.max))
+    if spec.symmetric:
+        reach = np.maximum(high, -low)
+        snapped = away(rows * (127 / reach)) * (reach / 127)
+    else:
+        step = (high - low) / 255
+        zero = away(-low / step) - 128
+        snapped = (np.clip(away(rows * (1 / step) + zero), -128, 127) - zero) * step
+    return np.where(high - low < 1e-30, rows, snapped).reshape(x.shape)
