@@ -1,4 +1,4 @@
-"""The `dwconv` command. Each module here is a subcommand, with `add_arguments(parser)` and `run(args)`."""
+"""The `dwconv` command. Each public module here is a subcommand, with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
 import importlib
@@ -14,6 +14,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"dwconv {dwconv.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
     for module in pkgutil.iter_modules(__path__):
+        if module.name.startswith("_"):
+            continue
         command = importlib.import_module(f"{__name__}.{module.name}")
         subparser = commands.add_parser(module.name, help=command.__doc__, description=command.__doc__)
         subparser.set_defaults(run=command.run)
@@ -21,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         return int(args.run(args))
-    except (dwconv.DwconvError, MemoryError) as error:
+    except (dwconv.DwconvError, MemoryError, OSError) as error:
         print("dwconv:", *str(error).split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:

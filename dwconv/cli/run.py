@@ -1,0 +1,77 @@
+"""Run a model on a photo or an array, and print its top classes or save its outputs."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tabulate import tabulate
+
+import dwconv
+from dwconv.cli._inputs import add_model_arguments, empty_folder, open_model, printable
+from dwconv.core.arguments import integer
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.tensor import join
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="UTF-8 text with a line for each class")
+    parser.add_argument("--top", type=int, default=5, help="how many classes to print (default: 5)")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="save the outputs there, as output_0.npy and so on"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    top, folder = integer("--top", args.top, 1), args.out and empty_folder(args.out)
+    labels = args.labels and _labels(args.labels)
+    model, inputs = open_model(args)
+    scores = [name for name, info in model.outputs.items() if _is_scores(info)]
+    counts = [model.outputs[name].shape[-1] for name in scores]
+    if labels is not None and len(labels) not in counts:
+        classes = " or ".join(map(str, counts)) or "no"
+        raise ArgumentValueError(
+            f"{args.labels} has {len(labels)} labels, but the model has {classes} classes"
+        )
+    for index, (name, values) in enumerate(model.run(inputs).items()):
+        info = model.outputs[name]
+        real = values if info.quant is None else join(values, info.quant).dequantize()
+        summary = f"{printable(name)}: {info.dtype}{list(info.shape)}"
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            np.save(folder / f"output_{index}.npy", values)
+            summary += f", saved as {folder / f'output_{index}.npy'}"
+        print(
+            summary
+            + (f", from {real.min():.6g} to {real.max():.6g}" if real.size and name not in scores else "")
+        )
+        if name in scores:
+            for row in real.reshape(-1, info.shape[-1]):
+                print(_top_classes(row, top, labels if labels and len(labels) == len(row) else None))
+    return 0
+
+
+def _is_scores(info: dwconv.TensorInfo) -> bool:
+    """Whether it has one number for each class and image."""
+    is_real = info.quant is not None or info.dtype.kind == "f"
+    return is_real and bool(info.shape) and info.shape[-1] > 1 and all(size == 1 for size in info.shape[1:-1])
+
+
+def _top_classes(scores: NDArray[Any], count: int, labels: list[str] | None) -> str:
+    rows = [
+        [index, f"{scores[index]:.6g}", *([printable(labels[index])] if labels else [])]
+        for index in np.argsort(-scores, kind="stable")[:count]
+    ]
+    return tabulate(rows, ["class", "score", "label"][: len(rows[0])], disable_numparse=True)
+
+
+def _labels(path: Path) -> list[str]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ArgumentValueError(f"{path} must be saved as UTF-8: {error}") from error
+    if "\0" in text:
+        raise ArgumentValueError(f"{path} must be saved as UTF-8, but has NUL characters as UTF-16 does")
+    return [line.strip() for line in text.rstrip().split("\n")]
