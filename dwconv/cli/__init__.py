@@ -1,4 +1,4 @@
-"""The `dwconv` command. Each public module here is a subcommand, with `add_arguments(parser)` and `run(args)`."""
+"""The `dwconv` command. Each public module is a subcommand, with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
 import importlib

@@ -33,8 +33,8 @@ def add_model_arguments(parser: argparse.ArgumentParser, inputs: str = "+") -> N
     )
     photos = parser.add_argument_group(
         "photos",
-        "A photo is resized to the input, and its pixels become (pixel - mean) * scale. By default that is -1 to 1 "
-        "for floats, and the type's whole range for 8 bits.",
+        "A photo is resized to the input, and its pixels become (pixel - mean) * scale. "
+        "By default that is -1 to 1 for floats, and the type's whole range for 8 bits.",
     )
     photos.add_argument(
         "--mean", type=_numbers, help="one number, or one for each channel with commas between"

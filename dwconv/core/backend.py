@@ -55,7 +55,8 @@ class Runner(Protocol):
         """
 
 
-Launch = Callable[[], object]
+Launch = Any
+"""Work that is bound to its arrays, in whatever form its place runs."""
 
 
 class Place(Protocol):
@@ -63,6 +64,10 @@ class Place(Protocol):
 
     Its arrays are dense, in C order.
     """
+
+    @property
+    def small_bytes(self) -> int:
+        """An input or an output below this size is copied, which costs less than binding launches to it."""
 
     def example(self, info: TensorInfo) -> Array | None:
         """For a `Builder`."""

@@ -13,7 +13,12 @@ from dwconv.core.tensor import TensorInfo
 
 
 class Host:
-    """A runner with temporaries has `scratch` and `bind`. Any other is called through `run`."""
+    """A runner with temporaries has `scratch` and `bind`. Any other is called through `run`.
+
+    A launch is two calls: a quick one that may decline by returning false, and the one to make then.
+    """
+
+    small_bytes = 128 << 10
 
     def example(self, info: TensorInfo) -> None:
         return None
@@ -36,11 +41,13 @@ class Host:
     def bind(self, runner: Any, y: Any, inputs: Sequence[Any], temporaries: Sequence[Any]) -> list[Launch]:
         if hasattr(runner, "bind"):
             return list(runner.bind(y, inputs, temporaries))
-        return [partial(runner.run, inputs[0], y, *inputs[1:])]
+        quick = partial(runner.try_run, inputs[0], y) if hasattr(runner, "try_run") else bool
+        return [(quick, partial(runner.run, inputs[0], y, *inputs[1:]))]
 
     def run(self, launches: Sequence[Launch], seen: Sequence[Any]) -> None:
-        for launch in launches:
-            launch()
+        for quick, sure in launches:
+            if not quick():
+                sure()
 
     def finish(self) -> None:
         """Nothing is left running."""

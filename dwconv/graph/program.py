@@ -3,9 +3,8 @@
 import logging
 import statistics
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from dwconv.core.backend import Launch, Place
 from dwconv.core.tensor import Array, TensorInfo
@@ -28,19 +27,27 @@ class _Step(NamedTuple):
     plan: Plan
     temporaries: list[Block]
     is_fixed: bool
-    """It touches no input or output, so its launches are the same in every run."""
+    """It touches no large input or output, so its launches are the same in every run."""
 
 
 class _Workspace(NamedTuple):
     memory: Array
-    launches: list[list[Launch] | None]
+    launches: list[list[Launch]]
+    """Those of the fixed steps: before the first that is not, and after each."""
+    inputs: dict[Value, Array]
+    outputs: dict[str, Array]
+    """The small ones."""
 
 
 class Program:
     """Any number of threads may run it. Each takes a workspace, and leaves it for the next."""
 
     def __init__(self, flow: Flow, backend: str, place: Place) -> None:
-        self._place, self._inputs, self._storage = place, list(flow.inputs.values()), storage_of(flow)
+        self._place, self._inputs, self._storage = (
+            place,
+            list(flow.inputs.values()),
+            storage_of(flow, place.small_bytes),
+        )
         owners, blocks = self._storage.owners, self._storage.blocks
         self._constants = {
             owner: place.receive(owner.data) for owner in set(owners.values()) if owner.data is not None
@@ -64,67 +71,95 @@ class Program:
         _LOG.debug(
             "%d bytes of activations, of which at most %d are live", self.planned_bytes, self.live_bytes
         )
+        self._varying = [step for step in self._steps if not step.is_fixed]
+        self._output_owners = {name: owners[value] for name, value in self._storage.outputs.items()}
+        self._large_outputs = {
+            owners[value]: value.info
+            for value in self._storage.outputs.values()
+            if owners[value] not in blocks
+        }
         self._idle: list[_Workspace] = []
 
     def run(self, inputs: Sequence[Array], to_host: bool) -> dict[str, Array]:
-        with self._bound(inputs) as (launches, seen, outputs):
-            self._place.run([launch for step in launches for launch in step], seen)
+        workspace, held = self._enter(inputs)
+        launches = workspace.launches[0].copy()
+        for step, following in zip(self._varying, workspace.launches[1:], strict=True):
+            launches += self._bind(step, workspace.memory, held)
+            launches += following
+        self._place.run(launches, [workspace.memory, *held.values()])
+        outputs = {
+            name: held[owner] if owner in held else workspace.outputs[name].copy()
+            for name, owner in self._output_owners.items()
+        }
+        self._idle.append(workspace)
         return {name: self._place.to_host(array) for name, array in outputs.items()} if to_host else outputs
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Timing]:
         """Each node's median. The nodes run in order, so that the caches hold what they would."""
         times: list[list[float]] = [[] for _ in self._steps]
-        with self._bound(inputs) as (launches, seen, _):
-            for _ in range(runs + 1):
-                for step, taken in zip(launches, times, strict=True):
-                    start = time.perf_counter()
-                    self._place.run(step, seen)
-                    self._place.finish()
-                    taken.append(time.perf_counter() - start)
+        for _ in range(runs + 1):
+            workspace, held = self._enter(inputs)
+            launches = [self._bind(step, workspace.memory, held) for step in self._steps]
+            for own, taken in zip(launches, times, strict=True):
+                start = time.perf_counter()
+                self._place.run(own, [workspace.memory, *held.values()])
+                self._place.finish()
+                taken.append(time.perf_counter() - start)
+            self._idle.append(workspace)
         return [
             Timing(step.node, step.plan.kernel, statistics.median(taken[1:]) * 1e6)
             for step, taken in zip(self._steps, times, strict=True)
         ]
 
-    @contextmanager
-    def _bound(
-        self, inputs: Sequence[Array]
-    ) -> Iterator[tuple[list[list[Launch]], list[Array], dict[str, Array]]]:
-        """Each step's launches, the arrays that they touch, and the outputs."""
-        place, storage = self._place, self._storage
-        outputs = {name: place.empty(value.info) for name, value in storage.outputs.items()}
-        held = {value: place.receive(array) for value, array in zip(self._inputs, inputs, strict=True)}
-        held |= {storage.owners[value]: outputs[name] for name, value in storage.outputs.items()}
+    def _enter(self, inputs: Sequence[Array]) -> tuple[_Workspace, dict[Value, Array]]:
+        """A workspace with the small inputs in it, and the arrays of the large inputs and outputs."""
         try:
             workspace = self._idle.pop()
         except IndexError:
-            memory = place.empty(TensorInfo((self.planned_bytes,), "uint8"))
-            workspace = _Workspace(
-                memory, [self._bind(step, memory, {}) if step.is_fixed else None for step in self._steps]
-            )
-        launches = [
-            fixed or self._bind(step, workspace.memory, held)
-            for step, fixed in zip(self._steps, workspace.launches, strict=True)
-        ]
-        yield launches, [workspace.memory, *held.values()], outputs
-        self._idle.append(workspace)
+            workspace = self._workspace()
+        held = {owner: self._place.empty(info) for owner, info in self._large_outputs.items()}
+        for value, array in zip(self._inputs, inputs, strict=True):
+            if value in workspace.inputs:
+                workspace.inputs[value][...] = array
+            else:
+                held[value] = self._place.receive(array)
+        return workspace, held
+
+    def _workspace(self) -> _Workspace:
+        storage, memory = self._storage, self._place.empty(TensorInfo((self.planned_bytes,), "uint8"))
+        launches: list[list[Launch]] = [[]]
+        for step in self._steps:
+            if step.is_fixed:
+                launches[-1] += self._bind(step, memory, {})
+            else:
+                launches.append([])
+
+        def small(values: Mapping[Any, Value]) -> dict[Any, Array]:
+            return {
+                key: self._array(value, value.info, memory, {})
+                for key, value in values.items()
+                if storage.owners[value] in storage.blocks
+            }
+
+        return _Workspace(
+            memory, launches, small({value: value for value in self._inputs}), small(storage.outputs)
+        )
 
     def _bind(self, step: _Step, memory: Array, held: dict[Value, Array]) -> list[Launch]:
-        place, storage = self._place, self._storage
-
-        def array(value: Value, info: TensorInfo) -> Array:
-            owner = storage.owners[value]
-            if owner in storage.blocks:
-                return place.view(memory, storage.blocks[owner].offset, info)
-            whole = held[owner] if owner in held else self._constants[owner]
-            return whole if whole.shape == info.shape else place.view(whole, 0, info)
-
-        node = step.node
-        operands = [array(node.inputs[item.name], item.info) for item in node.call.inputs]
+        node, place = step.node, self._place
+        result = self._array(node.output, node.output.info, memory, held)
+        operands = [self._array(node.inputs[item.name], item.info, memory, held) for item in node.call.inputs]
         temporaries = [
             place.view(memory, block.offset, TensorInfo((block.size,), "uint8")) for block in step.temporaries
         ]
-        return place.bind(step.plan._runner, array(node.output, node.output.info), operands, temporaries)
+        return place.bind(step.plan._runner, result, operands, temporaries)
+
+    def _array(self, value: Value, info: TensorInfo, memory: Array, held: dict[Value, Array]) -> Array:
+        owner = self._storage.owners[value]
+        if owner in self._storage.blocks:
+            return self._place.view(memory, self._storage.blocks[owner].offset, info)
+        whole = held[owner] if owner in held else self._constants[owner]
+        return whole if whole.shape == info.shape else self._place.view(whole, 0, info)
 
 
 def _log(node: Node, plan: Plan) -> None:

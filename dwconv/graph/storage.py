@@ -15,12 +15,13 @@ class Storage(NamedTuple):
     owners: dict[Value, Value]
     """For each tensor, the first that had its bytes."""
     outputs: dict[str, Value]
-    """No two share memory, and none shares an input's or a constant's."""
+    """One without a block shares memory with no other, nor with an input or a constant."""
     blocks: dict[Value, Block]
-    """Of the owners that are not inputs, outputs or constants. One block may serve several in turn."""
+    """Of the owners that are not constants, large inputs or large outputs. One may serve several in turn."""
 
 
-def storage_of(flow: Flow) -> Storage:
+def storage_of(flow: Flow, small_bytes: int) -> Storage:
+    """Inputs and outputs of fewer bytes than that get blocks too."""
     nodes, owners = [], {value: value for value in flow.inputs.values()}
     for node in flow.nodes:
         for value in node.operands:
@@ -29,18 +30,21 @@ def storage_of(flow: Flow) -> Storage:
         if not node.keeps_bytes:
             nodes.append(node)
 
-    outputs, unclaimed = {}, {node.output for node in nodes}
+    small_inputs = [value for value in flow.inputs.values() if value.nbytes < small_bytes]
+    outputs, planned = {}, {*small_inputs, *(node.output for node in nodes)}
     for name, value in flow.outputs.items():
-        if owners.setdefault(value, value) not in unclaimed:
+        if owners.setdefault(value, value) not in planned:
             nodes.append(make_node(len(flow.nodes), "reshape", {"x": value}, {"shape": value.shape}, name))
             value = owners[nodes[-1].output] = nodes[-1].output
-        unclaimed.discard(owners[value])
+        elif value.nbytes >= small_bytes:
+            planned.remove(owners[value])
         outputs[name] = value
 
     last_read = {owners[value]: step for step, node in enumerate(nodes) for value in node.operands}
-    blocks: dict[Value, Block] = {}
+    last_read |= {owners[value]: len(nodes) for value in outputs.values()}
+    blocks = {value: Block(value.nbytes, 0, last_read.get(value, 0)) for value in small_inputs}
     for step, node in enumerate(nodes):
-        if node.output in unclaimed:
+        if node.output in planned:
             spent = (blocks.get(owners[value]) for value in _replaceable(node, owners))
             block = next((block for block in spent if block and block.last == step), None)
             block = blocks[node.output] = block or Block(node.output.nbytes, step, step)

@@ -106,10 +106,12 @@ def _pad(x: Buffer, shape: Shape, padding: tuple[tuple[int, int], ...], fill: An
 def _transpose(x: Buffer, shape: Shape, order: tuple[int, ...], y: Buffer) -> Stages:
     """Whole rows are moved until the last axis has only to change places with the axes that follow it."""
     strides, axes = _strides(shape), [axis for axis in order if shape[axis] > 1]
-    last = max(axes, default=None)
-    before = axes[: axes.index(last)] if last is not None else []
-    after = axes[len(before) + 1 :]
-    rows_moved = [*before, *after, *axes[len(before) : len(before) + 1]]
+    # Axes that stay in a row count as one.
+    end = start = axes.index(max(axes)) + 1 if axes else 0
+    while start and axes[start - 1 : end] == sorted(axes)[start - 1 - end :]:
+        start -= 1
+    before, after = axes[:start], axes[end:]
+    rows_moved = [*before, *after, *axes[start:end]]
     if not after or rows_moved != sorted(axes):
         moved, sizes = Buffer(x.dtype, x.size) if after else y, tuple(shape[axis] for axis in rows_moved)
         yield _copy(sizes, View(x, tuple(strides[axis] for axis in rows_moved)), View(moved, _strides(sizes)))

@@ -71,6 +71,11 @@ class Step:
             POOL.make_ready(self._threads)
             launch(self.record, workspace, *arrays)
 
+    def bind(self, *arrays: NDArray[Any]) -> tuple[Callable[[], bool], Callable[[], None]]:
+        """A native call that may decline, and the call of `run`."""
+        quick = functools.partial(_launchers()[0], self.record, self.record, *arrays)
+        return bool if self.scratch_bytes else quick, functools.partial(self.run, *arrays)
+
 
 def _word(value: Any) -> int:
     if isinstance(value, np.ndarray):

@@ -20,6 +20,7 @@ from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_
 @dataclass(frozen=True)
 class _Queue:
     stream: Stream
+    small_bytes = 0
 
     def example(self, info: TensorInfo) -> Array:
         return self.view(self.stream.empty((1,), info.dtype), 0, info)

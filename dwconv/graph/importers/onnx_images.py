@@ -61,7 +61,7 @@ def convolution(op: Operator) -> Value:
 
     def apply(x: Value) -> Value:
         options = _window(op, x, weights.shape[2:]) | {"dilation": _pair(op, "dilations"), "layout": "NCHW"}
-        if 1 < groups == x.shape[1]:
+        if groups == x.shape[1] and (groups > 1 or weights.shape[0] == 1):
             return op.graph.depthwise_conv2d(x, weights, bias, weights_layout="torch", **options, **op.ending)
         return op.graph.conv2d(x, weights, bias, groups=groups, **options, **op.ending)
 

@@ -106,9 +106,7 @@ class Lowered:
 
     def bind(self, y: NDArray[Any], inputs: Sequence[Any], temporaries: Sequence[Any]) -> list[Launch]:
         arrays = [y, *inputs, *self._constants, *temporaries]
-        return [
-            partial(step.run, *[arrays[place] for place in places]) for step, places in self._program.steps
-        ]
+        return [step.bind(*[arrays[place] for place in places]) for step, places in self._program.steps]
 
     def _can_write(self, out: NDArray[Any], inputs: list[NDArray[Any]]) -> bool:
         for x in inputs:

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dwconv.core.stages import Transpose
+from dwconv.cpu.kernels.families import interleave
 from dwconv.cpu.kernels.steps import Step, Task, kernel
 from dwconv.cpu.kernels.vector.memory import load, prefetch, store
 from dwconv.cpu.kernels.vector.values import at_most, lanes_of
 
+_FEW = 4
 _BLOCK = 64
 """The side of a task, so that whole cache lines are read and written."""
 
@@ -22,6 +24,8 @@ class _Job(NamedTuple):
 
 def steps(stage: Transpose) -> list[Step]:
     dtype, shortest = stage.source.dtype, min(stage.rows, stage.columns)
+    if 1 < shortest <= _FEW and max(stage.rows, stage.columns) >= lanes_of(dtype):
+        return interleave.steps(stage)
     side = min(16, lanes_of(dtype), 1 << shortest.bit_length() - 1)
     job = _Job(stage.rows, stage.columns, -(-stage.rows // _BLOCK), -(-stage.columns // _BLOCK))
     tasks, buffers = stage.outer * job.row_blocks * job.column_blocks, (stage.target, stage.source)

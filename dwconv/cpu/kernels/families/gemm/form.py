@@ -9,7 +9,7 @@ from dwconv.core.stages import Gemm
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm, epilogue_form
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
-from dwconv.cpu.kernels.vector.values import I32, U8, DType, lanes_of
+from dwconv.cpu.kernels.vector.values import F32, I32, U8, DType, lanes_of
 
 FIRST_LEVEL = 24 << 10
 """What a kernel may take of the nearest cache."""
@@ -31,6 +31,11 @@ class Form(NamedTuple):
     weights_zero: str | None
     """If bytes are multiplied as they are and the weights have a zero point: "shared" or "by channel"."""
     epilogue: EpilogueForm
+    fold: int = 1
+    parts: int = 1
+    """One vector of floats would take a load for each product. So its channels may spread over `parts`
+    vectors, each channel with `fold` lanes for as many neighbouring factors.
+    """
 
     @property
     def sums(self) -> DType:
@@ -53,7 +58,7 @@ class Form(NamedTuple):
     @property
     def weight_vectors(self) -> int:
         """One more sums the inputs, for the zero point of the weights."""
-        return self.vectors + (self.weights_zero is not None)
+        return self.vectors * self.parts + (self.weights_zero is not None)
 
     @property
     def head_words(self) -> int:
@@ -105,6 +110,17 @@ def choose_form(stage: Gemm) -> Form:
     elif not is_ready:
         form = form._replace(reading="copies")
     return min(_tiles(form, stage.pixels), key=lambda tile: _cycles(tile, stage))
+
+
+def folded(form: Form, stage: Gemm) -> Form:
+    depth, is_whole = stage.taps * stage.depth, form.reading == "patches"
+    if form.sums != F32 or form.reading == "taps" or stage.groups > 1 or stage.width > form.lanes:
+        return form
+    for fold, parts in ((4, 1), (2, 1), (2, 2)):
+        fits = stage.width * fold <= parts * form.lanes and (form.rows + 1) * parts < TARGET.registers
+        if fits and depth >= 4 * fold and (is_whole or depth % fold == 0):
+            return form._replace(fold=fold, parts=parts)
+    return form
 
 
 def _tiles(form: Form, pixels: int) -> list[Form]:

@@ -26,7 +26,7 @@ class Packer:
         self.taps = stage.taps if form.reading == "taps" else 1
         """The runs of factors in a window. Each is filled up to whole lanes."""
         self.run = stage.taps * stage.depth // self.taps
-        self.steps = -(-self.run // form.depth)
+        self.steps = -(-self.run // (form.depth * form.fold))
         self._head = form.head_words * self._width
         self.panel_size = self._head + self.taps * self.steps * form.weight_vectors * form.lanes
         self.buffer = Buffer(form.sums, stage.groups * self.panels * self.panel_size, self.pack)
@@ -50,6 +50,9 @@ class Packer:
         if form.sums == I32:
             weights, words = self._in_lanes(weights), self._words(weights, constants.bias)
         self._spread(words, head)
+        if form.fold > 1:
+            body[...] = self._folded(weights[0])
+            return packed
         self._spread(weights.reshape(self.taps * self.steps, -1), body[..., : self._width])
         if form.weights_zero is not None:
             factor = stage.signed_weights_zero if form.weights_zero == "shared" else 1
@@ -57,6 +60,13 @@ class Packer:
                 -1, 1
             )
         return packed
+
+    def _folded(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """Each step's weights, with those of one channel side by side."""
+        form = self._form
+        whole = np.zeros((self.steps * form.fold, form.parts * form.lanes // form.fold), form.sums)
+        whole[: self.run, : self._stage.width] = weights
+        return whole.reshape(self.steps, form.fold, -1).swapaxes(1, 2).reshape(self.steps, -1)
 
     def _spread(self, rows: NDArray[Any], panels: NDArray[Any]) -> None:
         """From (row, channel) to (group, panel, row, channel)."""

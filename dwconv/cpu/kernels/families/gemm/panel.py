@@ -14,7 +14,7 @@ from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code, Variable
 from dwconv.cpu.kernels.vector.instructions import dot
 from dwconv.cpu.kernels.vector.memory import first_lanes, load, masked_store, prefetch, store
-from dwconv.cpu.kernels.vector.values import Value, at_most
+from dwconv.cpu.kernels.vector.values import F64, Value, at_most, concatenate, opaque
 
 _CHEAP = ("identity", "clamp", "rectify", "leaky_relu", "abs", "square", "linear", "hard_swish")
 """Epilogues that are written out for each vector of a tile. Others go through a loop."""
@@ -84,29 +84,49 @@ class Panel:
         code, form, job = self._code, self._form, self._job
         starts = [self._word(vector, 0) for vector in range(form.vectors)]
         starts += [starts[0].like(0)] * (form.weights_zero is not None)
+        if form.fold > 1:
+            bias, starts = starts[0], [starts[0].like(0)] * form.parts
         sums = [[code.variable(block.start(row, start)) for start in starts] for row in rows]
         weights = code.variable(self._address + form.head_words * form.vectors * self._vector_bytes)
         with code.loop(0, job.taps) if form.reading == "taps" else nullcontext(code.constant(0)) as tap:
             addresses = [block.row(row, tap) for row in rows]
-            with code.loop_at_least_once(job.depth_bytes, form.sums.itemsize) as at:
+            with code.loop_at_least_once(job.depth_bytes, form.sums.itemsize * form.fold) as at:
                 factors = [
                     load(weights.value + index * self._vector_bytes, form.sums, form.lanes)
                     for index in range(len(starts))
                 ]
                 for address, totals in zip(addresses, sums, strict=True):
-                    value = load(address + at, form.sums).splat(form.lanes)
+                    value = self._factors_at(address + at)
                     for total, factor in zip(totals, factors, strict=True):
                         total.value = dot(total.value, value, factor)
                 weights.value += len(starts) * self._vector_bytes
                 prefetch(ahead.value, level=2)
                 ahead.value += job.prefetch_step
         tile = [[total.value for total in totals] for totals in sums]
+        if form.fold > 1:
+            return [[self._unfolded(row) + bias] for row in tile]
         if form.weights_zero == "shared":
             return [[total - row[-1] for total in row[:-1]] for row in tile]
         if form.weights_zero == "by channel":
             zeros = [self._word(vector, form.head_words - 1) for vector in range(form.vectors)]
             return [[total - row[-1] * zero for total, zero in zip(row, zeros, strict=False)] for row in tile]
         return tile
+
+    def _factors_at(self, address: Value) -> Value:
+        form = self._form
+        if form.fold == 1:
+            return load(address, form.sums).splat(form.lanes)
+        if form.fold == 2:
+            return load(address, F64).splat(form.lanes // 2).view(form.sums)
+        return load(address, form.sums, form.fold).shuffle([lane % form.fold for lane in range(form.lanes)])
+
+    def _unfolded(self, parts: list[Value]) -> Value:
+        sums, lanes = concatenate(parts), self._form.lanes
+        for _ in range(self._form.fold.bit_length() - 1):
+            even, odd = ([(2 * lane + side) % len(sums) for lane in range(lanes)] for side in (0, 1))
+            # Seen together, LLVM would make slow horizontal additions of them.
+            sums = opaque(sums.shuffle(even)) + sums.shuffle(odd)
+        return sums
 
     def _store(self, tile: Tile, targets: list[Value], is_whole: Value) -> None:
         code, form = self._code, self._form

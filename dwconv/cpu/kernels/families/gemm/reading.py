@@ -30,6 +30,16 @@ class Block:
             self._copy(self._x + self._first * self._pixel_bytes, self._scratch, self.count * job.channels)
         elif reading != "rows":
             self._visit_windows()
+        if reading == "patches" and self._form.fold > 1:
+            self._clear_ends()
+
+    def _clear_ends(self) -> None:
+        """The last step reads past a patch's end, where an infinity would not give 0 with its weight of 0."""
+        code, job, form = self._code, self._job, self._form
+        taps = load_record(job.rows, Window).kernel * load_record(job.columns, Window).kernel
+        first = self._scratch + taps * job.channels * form.factor.itemsize
+        with code.loop(first, first + self.count * job.row_pitch, job.row_pitch) as end:
+            store(end, code.constant(0, form.factor, form.fold))
 
     def row(self, index: Value, tap: Value) -> Value:
         """The address of a pixel's factors."""

@@ -5,7 +5,7 @@ import numpy as np
 from dwconv.core.buffers import CACHE_LINE
 from dwconv.core.stages import Buffer, Gemm, flat_map
 from dwconv.cpu.kernels.families import mapping
-from dwconv.cpu.kernels.families.gemm.form import FIRST_LEVEL, Form, Job, choose_form
+from dwconv.cpu.kernels.families.gemm.form import FIRST_LEVEL, Form, Job, choose_form, folded
 from dwconv.cpu.kernels.families.gemm.kernel import write_kernel
 from dwconv.cpu.kernels.families.gemm.packing import Packer
 from dwconv.cpu.kernels.families.map_functions import factor_of
@@ -21,7 +21,7 @@ _SLACK = 4 * CACHE_LINE
 
 
 def steps(stage: Gemm) -> list[Step]:
-    form, source, zero, before = choose_form(stage), stage.source, stage.zero, []
+    form, source, zero, before = folded(choose_form(stage), stage), stage.source, stage.zero, []
     if form.reading == "taps" and (source.dtype != form.factor or stage.depth % form.depth):
         source, zero = Buffer(form.factor, source.size + form.depth), factor_of(zero, source.dtype)
         before = mapping.steps(flat_map("factor", stage.source, source, numbers=(stage.zero,)))
@@ -39,7 +39,7 @@ def steps(stage: Gemm) -> list[Step]:
         stage.width,
         panel_bytes,
         packer.taps,
-        packer.steps * size,
+        packer.steps * size * form.fold,
         stage.depth,
         row_pitch,
         source.size * source.dtype.itemsize,
@@ -52,7 +52,7 @@ def steps(stage: Gemm) -> list[Step]:
         packer.settings,
     )
     tasks = -(-stage.pixels // block) * stage.groups * packer.panels
-    cycles = tasks * (products + 4 * block // form.rows) * form.rows * form.vectors / 2
+    cycles = tasks * (products + 4 * block // form.rows) * form.rows * form.vectors * form.parts / 2
     name, buffers = (
         f"gemm_{form.reading}_{form.rows}x{form.vectors * form.lanes}",
         (stage.target, source, packer.buffer),
