@@ -7,6 +7,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
     "docs/convolution.md",
+    "docs/models.md",
     "docs/operators.md",
     "docs/quantization.md",
     pytest.param("docs/gpu.md", marks=pytest.mark.gpu),

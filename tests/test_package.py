@@ -17,7 +17,7 @@ BACKENDS = ("cpu", "gpu", "reference")
 
 def loaded_by(code):
     """Which of the heavy libraries a new process has loaded after `code`."""
-    report = "import sys; print(*{'numba', 'llvmlite', 'pyopencl'} & sys.modules.keys())"
+    report = "import sys; print(*{'numba', 'llvmlite', 'pyopencl', 'onnx', 'tflite'} & sys.modules.keys())"
     script = f"import dwconv; ones = [[[1.0]]]; {code}; {report}"
     return set(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT.parent, text=True).split())
 
@@ -50,7 +50,7 @@ def test_a_backend_loads_only_its_own_compiler(compiled_backend):
     [
         ("core", {"core"}),
         ("ops", {"core", "ops"}),
-        *((name, {"core", "ops", name}) for name in BACKENDS),
+        *((name, {"core", "ops", name}) for name in (*BACKENDS, "graph")),
         *((f"{name}/kernels", {"core", name}) for name in BACKENDS),
     ],
 )

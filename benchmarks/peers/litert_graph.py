@@ -21,6 +21,20 @@ class Graph:
         self.shape, self.quant, self.dtype = tuple(x.shape), getattr(x, "quant", None), x.dtype
         self._graph.inputs = self._graph.outputs = [self._tensor(self.shape, self.dtype, self.quant, 0)]
 
+    @property
+    def last(self) -> int:
+        """The tensor that the next operator reads first."""
+        return int(self._graph.outputs[0])
+
+    @last.setter
+    def last(self, index: int) -> None:
+        self._graph.outputs = [index]
+
+    def leave_open(self, axis: int) -> None:
+        """Of the first input."""
+        tensor = self._graph.tensors[0]
+        tensor.shapeSignature = [-1 if own == axis else size for own, size in enumerate(tensor.shape)]
+
     def constant(self, array: NDArray[Any], quant: Quantization | None = None) -> int:
         self._model.buffers.append(schema.BufferT(data=np.frombuffer(array.tobytes(), np.uint8)))
         return self._tensor(array.shape, array.dtype, quant, len(self._model.buffers) - 1)
@@ -30,16 +44,20 @@ class Graph:
         self._graph.inputs = [*self._graph.inputs, index]
         return index
 
-    def apply(self, name: str, constants: list[int], shape: Any, options: Any = None) -> None:
+    def apply(
+        self, name: str, constants: list[int], shape: Any, options: Any = None, results: int = 1
+    ) -> None:
         fields = {}
         if options is not None:
             kind = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
             fields = {"builtinOptionsType": kind, "builtinOptions": options}
         code = getattr(schema.BuiltinOperator, name)
-        self._model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
+        self._model.operatorCodes.append(
+            schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code)
+        )
         self.shape = tuple(shape)
         inputs = [*self._graph.outputs, *constants]
-        self._graph.outputs = [self._tensor(self.shape, self.dtype, self.quant, 0)]
+        self._graph.outputs = [self._tensor(self.shape, self.dtype, self.quant, 0) for _ in range(results)]
         self._graph.operators.append(
             schema.OperatorT(len(self._graph.operators), inputs, self._graph.outputs, **fields)
         )
@@ -54,6 +72,7 @@ class Graph:
 
     def _tensor(self, shape: Any, dtype: np.dtype[Any], quant: Quantization | None, buffer: int) -> int:
         tensor = schema.TensorT(list(shape), getattr(schema.TensorType, dtype.name.upper()), buffer)
+        tensor.name = f"tensor {len(self._graph.tensors)}"
         if quant is not None:
             scale, zero_point = np.broadcast_arrays(np.atleast_1d(quant.scale), quant.zero_point)
             axis = (quant.axis or 0) % max(len(shape), 1)

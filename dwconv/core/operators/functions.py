@@ -11,9 +11,8 @@ from dwconv.core.checks import BYTES, FLOATS, Ending, check_operand
 from dwconv.core.epilogue import Epilogue, scaled_by
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.elementwise import arithmetic_spec
-from dwconv.core.operators.spec import EVERY_BYTE, Spec, Stages
+from dwconv.core.operators.spec import Spec, Stages
 from dwconv.core.quantization import Quantization
-from dwconv.core.rounding import PROFILES, rescale
 from dwconv.core.stages import ArgMax, Buffer, Finish, Transpose, broadcast_map, flat_map
 from dwconv.core.tensor import TensorInfo
 
@@ -40,21 +39,13 @@ def function_spec(function: str, inputs: tuple[TensorInfo, ...], ending: Ending)
 
 @dataclass(frozen=True, eq=False)
 class QuantizedPreluSpec(Spec):
-    """As LiteRT has it, with both multipliers formed in float32."""
-
     def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
         quant, slope, shape = self.x_quant, self.inputs[1].quant, self.output.shape
         assert slope is not None
-        with np.errstate(over="ignore", under="ignore"):
-            above, below = (
-                scaled_by(self.epilogue, scale / self.epilogue.target.scale)
-                for scale in (quant.scale, quant.scale * slope.scale)
-            )
-        steps = EVERY_BYTE.view(x.dtype).astype(np.int64) - quant.zero_point
-        table = above.finish(rescale(steps, above.wide_multiplier, PROFILES[self.epilogue.rounding]))
+        below = scaled_by(self.epilogue, self.multiplier(quant.exact_scale * slope.exact_scale))
         sources = [(x, self.input.shape), (others[0], self.inputs[1].shape)]
         kept, zeros = Buffer(x.dtype, x.size), (quant.zero_point, slope.zero_point)
-        yield flat_map("table", x, kept, numbers=table.astype(np.uint8))
+        yield flat_map("table", x, kept, numbers=self.byte_table(self.input))
         yield broadcast_map("centred_multiply", sources, y, Finish(self.epilogue, below), zeros)
         yield broadcast_map("pick", [sources[0], (kept, self.input.shape), (y, shape)], y, numbers=zeros[:1])
 

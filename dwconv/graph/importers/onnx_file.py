@@ -97,9 +97,9 @@ class OnnxFile(Reader):
     ) -> list[Value]:
         operator = Operator(reading, inputs, operation.record, len(operation.outputs), self._opset, {})
         quantizer = self._quantizer(reading, operation)
-        results = quantizer and onnx_quantized.in_integers(operation.kind, operator, quantizer)
-        results = results or _TRANSLATIONS[operation.kind](operator)
-        results = [results] if isinstance(results, Value) else results
+        fused = None if quantizer is None else onnx_quantized.in_integers(operation.kind, operator, quantizer)
+        given = fused or _TRANSLATIONS[operation.kind](operator)
+        results = [given] if isinstance(given, Value) else given
         for key, value in zip(operation.outputs, results, strict=False):
             if key in self._declared:
                 self._check_declared(reading, value, self._declared[key])

@@ -72,6 +72,8 @@ def pool(kind: str, op: Operator) -> Value:
     if op.outputs > 1 or set(op.get("dilations", [1])) != {1}:
         raise UnsupportedOperatorError("with indices or dilation")
     op.required("kernel_shape")
+    if op.x.dtype.itemsize == 1 and op.x.quant is None:
+        op = op._replace(inputs=[op.graph.reshape(op.x, op.x.shape, out_quant=(1.0, 0))])
     size, options = _pair(op, "kernel_shape"), {"ceil_mode": op.get("ceil_mode", 0), "layout": "NCHW"}
     options["exclude_padding"] = not op.get("count_include_pad", 0)
     return _as_images(
@@ -202,4 +204,5 @@ def depth_to_space(op: Operator) -> Value:
 def space_to_depth(op: Operator) -> Value:
     (n, c, h, w), size = op.x.shape, op.required("blocksize")
     split = (n, c, h // size, size, w // size, size)
-    return common.shuffle(op.graph, op.x, split, (0, 3, 5, 1, 2, 4), (n, -1, h // size, w // size))
+    order = (0, 3, 5, 1, 2, 4) if op.insist("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return common.shuffle(op.graph, op.x, split, order, (n, -1, h // size, w // size))

@@ -45,8 +45,15 @@ def _arithmetic(name: str, op: Operator) -> Value:
 
 
 def _activation(name: str, op: Operator, **defaults: float) -> Value:
+    _refuse_integers(op)
     parameters = {"a": op.get("alpha", defaults["alpha"])} if defaults else {}
     return op.graph.activation(op.x, Activation(name, **parameters), **op.ending)
+
+
+def _refuse_integers(op: Operator) -> None:
+    """ONNX would apply the function to the integers themselves, not to what they stand for."""
+    if op.x.dtype.kind != "f" and not op.ending:
+        raise UnsupportedOperatorError(f"on {op.x.dtype}")
 
 
 def _gelu(op: Operator) -> Value:
@@ -66,6 +73,7 @@ def _clip(op: Operator) -> Value:
             bounds[index - 1] = data_of(given, "bounds").item()
     if op.x.dtype.kind != "f" and op.x.quant is None:
         return common.folded(op.graph, lambda x: np.clip(x, *bounds), op.x)
+    _refuse_integers(op)
     return common.clamp(op.graph, op.x, bounds[0], bounds[1], **op.ending)
 
 
@@ -183,6 +191,12 @@ def _folded(function: Callable[..., Any], op: Operator, dtype: Any = None) -> Va
     )
 
 
+def _dropout(op: Operator) -> Value:
+    if (training := op.optional(2)) is not None and data_of(training, "training modes").any():
+        raise UnsupportedOperatorError("in training")
+    return op.x
+
+
 def _negate(op: Operator) -> Value:
     return _folded(np.negative, op) if op.x.data is not None else op.graph.multiply(op.x, -1)
 
@@ -231,7 +245,7 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "Cast": lambda op: common.cast(op.graph, op.x, dtype_of(op.required("to"))),
     "CastLike": lambda op: common.cast(op.graph, op.x, op.input(1).dtype),
     "Identity": lambda op: op.x,
-    "Dropout": lambda op: op.x,
+    "Dropout": _dropout,
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": lambda op: op.graph.squeeze(op.x, op.numbers("axes", 1)),

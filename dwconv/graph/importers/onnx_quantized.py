@@ -81,7 +81,7 @@ def _dequantize(op: Operator) -> Value:
     return real
 
 
-def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | list[Value] | None:
+def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
     """The operator on the integers behind its inputs, if that gives what `quantizer` would make of it."""
     if kind not in (*_PRODUCTS, *_OF_ALL_INPUTS, *_RESCALING, *_MOVING) or not op.inputs:
         return None
@@ -97,9 +97,14 @@ def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | list[Va
         if kind in _PRODUCTS and len(integers) > 2 and (bias := _as_sums(*integers)) is not None:
             integers[2] = bias
         inputs = [*integers, *op.inputs[len(integers) :]]
-        return onnx_operators.TRANSLATIONS[kind](op._replace(inputs=inputs, ending={"out_quant": quant}))
+        result = onnx_operators.TRANSLATIONS[kind](op._replace(inputs=inputs, ending={"out_quant": quant}))
     except DwconvError:  # our 8-bit operator lacks some option, which the float one may have
         return None
+    assert isinstance(result, Value)
+    if result in integers:
+        result = op.graph.reshape(result, result.shape)
+    op.reading.dequantized[result] = result  # the file has it as floats
+    return result
 
 
 def _as_sums(x: Value, weights: Value, bias: Value) -> Value | None:

@@ -60,11 +60,6 @@ class Operator(NamedTuple):
         padding = ("same", "valid")[integer("padding", options.Padding(), 0, 1)]
         return {"stride": (options.StrideH(), options.StrideW()), "padding": padding}
 
-    @property
-    def in_float32(self) -> dict[str, str]:
-        """For the operators whose multiplier LiteRT forms in float32, as Arm's library does for all."""
-        return {"rounding": "acl"} if self.graph._rounding == "tflite" and self.quant else {}
-
     def relabelled(self) -> Value:
         """x, for an operator that takes its integers to mean what the result's do."""
         if self.quant in (None, self.x.quant):
@@ -132,16 +127,14 @@ def _resize(method: str, op: Operator) -> Value:
 
 
 def _arithmetic(name: str, op: Operator) -> Value:
-    ending = (
-        {} if name in ("maximum", "minimum") else op.ending | (op.in_float32 if name == "multiply" else {})
-    )
+    ending = {} if name in ("maximum", "minimum") else op.ending
     return common.arithmetic(op.graph, name, op.x, op.input(1), **ending)
 
 
 def _activation(function: Activation, op: Operator, table: tflite_tables.Table | None = None) -> Value:
     x = op.x
     if x.quant is None or function.bounds is not None:
-        return op.graph.activation(x, function, out_quant=op.quant, **op.in_float32)
+        return op.graph.activation(x, function, out_quant=op.quant)
     return _looked_up(op, table or tflite_tables.in_float32(function.tabulate))
 
 
@@ -315,7 +308,6 @@ _ACTIVATIONS = {
     "RELU6": Activation("relu6"),
     "RELU_N1_TO_1": common.clamping(-1, 1),
     "RELU_0_TO_1": common.clamping(0, 1),
-    "LOGISTIC": Activation("logistic"),
     "TANH": Activation("tanh"),
     "ELU": Activation("elu"),
 }
@@ -351,6 +343,7 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     **{kind: partial(_on_floats, translate) for kind, translate in _ON_FLOATS.items()},
     **{kind: partial(_reduce, name) for kind, name in _REDUCTIONS.items()},
     "HARD_SWISH": lambda op: _activation(Activation("hard_swish"), op, tflite_tables.hard_swish),
+    "LOGISTIC": lambda op: _activation(Activation("logistic"), op, tflite_tables.logistic),
     "LEAKY_RELU": _leaky_relu,
     "GELU": _gelu,
     "PRELU": lambda op: op.graph.prelu(op.x, op.input(1), out_quant=op.quant),

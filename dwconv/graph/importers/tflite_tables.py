@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dwconv.core.epilogue import MAX_MULTIPLIER
 from dwconv.core.operators.spec import EVERY_BYTE
 from dwconv.core.quantization import INTEGER_RANGES, Quantization
 from dwconv.core.rounding import PROFILES, fixed_point, rescale
@@ -30,14 +31,14 @@ def in_float32(function: Callable[[Any], Any]) -> Table:
     return steps
 
 
+logistic = in_float32(lambda x: 1 / (1 + np.exp(-x).astype(np.float32)))
+
+
 def leaky_relu(alpha: float, rounding: str) -> Table:
     def steps(x: Steps, x_scale: Any, y_scale: Any) -> Any:
-        ratio = np.where(x >= 0, x_scale / y_scale, x_scale * np.float32(alpha) / y_scale)
-        return rescale(
-            x * np.sign(ratio).astype(np.int64),
-            np.minimum(np.abs(ratio), 512.0, dtype=float),
-            PROFILES[rounding],
-        )
+        profile, slope = PROFILES[rounding], np.where(x >= 0, 1.0, alpha)
+        multiplier = profile.multiplier(np.abs(slope) * np.float64(x_scale), y_scale, MAX_MULTIPLIER)
+        return rescale(x * np.sign(slope).astype(np.int64), multiplier, profile)
 
     return steps
 

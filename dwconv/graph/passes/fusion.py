@@ -1,4 +1,4 @@
-"""Folds padding, dilation, batch norm and activations into convolutions, whose layout is NHWC by now."""
+"""Folds padding, dilation, batch norm and activations into convolutions."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -31,17 +31,29 @@ class _Makers:
         return node if is_wanted and reads in (None, self._reads[value]) else None
 
 
+_Rules = dict[str, tuple[Callable[[Node, _Makers], Node | None], ...]]
+
+
+def fold_padding(flow: Flow) -> Flow:
+    return _rewritten(flow, dict.fromkeys(CONVOLUTIONS, (_padding,)))
+
+
 def fuse(flow: Flow) -> Flow:
+    """For a graph whose convolutions are in NHWC."""
+    return _rewritten(flow, _RULES)
+
+
+def _rewritten(flow: Flow, rules: _Rules) -> Flow:
     makers = _Makers(flow)
     for node in flow.nodes:
-        while (fused := _fused(node, makers)) is not None:
+        while (fused := _fused(node, makers, rules)) is not None:
             node = fused
         makers.nodes[node.output] = node
     return flow._replace(nodes=list(makers.nodes.values())).pruned()
 
 
-def _fused(node: Node, makers: _Makers) -> Node | None:
-    for rule in _RULES.get(node.operator, ()):
+def _fused(node: Node, makers: _Makers, rules: _Rules) -> Node | None:
+    for rule in rules.get(node.operator, ()):
         try:
             if (fused := rule(node, makers)) is not None:
                 return fused
@@ -59,8 +71,9 @@ def _padding(node: Node, makers: _Makers) -> Node | None:
     pad = makers.of(node.inputs["x"], "pad", reads=None)
     if pad is None or pad.options["value"] != 0 or not _has_plain_padding(node):
         return None
-    *batch, rows, columns, channels = pad.call.spec.moves.padding
-    if np.any([*batch, channels]):
+    sides = dict(zip(node.options["layout"][::-1], pad.call.spec.moves.padding[::-1], strict=False))
+    rows, columns = sides.pop("H"), sides.pop("W")
+    if np.any(list(sides.values())):
         return None
     return node.changed(
         node.output, pad.inputs, padding=np.add(node.options["padding"], [rows, columns]).tolist()
@@ -163,7 +176,7 @@ def _swish(node: Node, makers: _Makers) -> Node | None:
     return None
 
 
-_RULES: dict[str, tuple[Callable[[Node, _Makers], Node | None], ...]] = {
+_RULES: _Rules = {
     **dict.fromkeys(CONVOLUTIONS, (_padding,)),
     **dict.fromkeys(("batch_norm", "normalize_planar_yuv", "add", "subtract"), (_line,)),
     "multiply": (_line, _swish),

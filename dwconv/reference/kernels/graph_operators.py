@@ -10,7 +10,7 @@ from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
 from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
 from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.reference.kernels.activations import activate
-from dwconv.reference.kernels.requantization import away, finish, rescale, to_integers
+from dwconv.reference.kernels.requantization import away, finish, requantize, to_integers
 from dwconv.reference.kernels.runner import centred
 
 _FUNCTIONS: dict[str, Any] = {
@@ -42,9 +42,8 @@ def prelu(
 ) -> NDArray[Any]:
     (x, slope), epilogue = map(centred, (x, slope), spec.inputs), spec.epilogue
     x_scale, slope_scale = (info.quant.scale for info in spec.inputs if info.quant)
-    above = rescale(x, x_scale / epilogue.target.scale, epilogue.rounding)
-    below = rescale(x * slope, x_scale * slope_scale / epilogue.target.scale, epilogue.rounding)
-    return finish(np.where(x >= 0, above, below), epilogue)
+    above, below = requantize(x, x_scale, 1, epilogue), requantize(x * slope, x_scale, slope_scale, epilogue)
+    return np.where(x >= 0, above, below)
 
 
 def lookup(spec: LookupSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:

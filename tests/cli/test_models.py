@@ -1,0 +1,190 @@
+"""`dwconv run`, `profile` and `trace`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dwconv
+from dwconv.cli import main
+from tests.graph.files import Onnx, small_onnx_network
+from tests.oracle import assert_identical
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+LABELS = ["first", "zweite, größer", "1.50", "fourth", "fifth"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch, request):
+    if "models" not in request.fixturenames:
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("DWCONV_BACKEND", "reference")
+        Image.fromarray(PIXELS).save("photo.png")
+
+
+def passed_in(shape, dtype, *arguments):
+    """What a model with such an input gets."""
+    add = Onnx(shape, dtype)
+    add.save("identity.onnx", add("Identity", "x"))
+    folder = f"out{len(list(Path().iterdir()))}"
+    assert main(["run", "identity.onnx", *arguments, "--out", folder]) == 0
+    return np.load(f"{folder}/output_0.npy")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "expected"),
+    [
+        ("uint8", [], PIXELS),
+        ("int8", [], PIXELS - 128.0),
+        ("int8", ["--raw"], PIXELS.view(np.int8)),
+        ("float32", [], PIXELS / 127.5 - 1),
+        ("float32", ["--scale", "0.5"], PIXELS / 2),
+        ("float32", ["--mean", "1,2,3", "--bgr"], PIXELS[..., ::-1] - [1, 2, 3]),
+    ],
+)
+def test_pixels_are_scaled_for_the_input(dtype, options, expected):
+    np.testing.assert_allclose(passed_in((1, 4, 6, 3), dtype, "photo.png", *options)[0], expected, atol=1e-6)
+
+
+def test_photos_are_resized_unless_the_size_is_open():
+    assert passed_in((1, 3, 9, 7), "uint8", "photo.png").shape == (1, 3, 9, 7)
+    assert_identical(passed_in(("n", 3, "h", "w"), "uint8", "photo.png")[0], PIXELS.transpose(2, 0, 1))
+
+
+def test_photos_as_cameras_and_editors_save_them():
+    image, turned, grey = Image.fromarray(PIXELS), Image.Exif(), PIXELS[..., :1].repeat(3, 2)
+    turned[0x0112] = 6
+    image.rotate(90, expand=True).save("turned.png", exif=turned)
+    image.convert("RGBA").save("alpha.png")
+    Image.fromarray(PIXELS[..., 0]).save("grey.png")
+    Image.fromarray(PIXELS[..., 0] * np.uint16(257)).save("deep.png")
+    for name, expected in {"turned": PIXELS, "alpha": PIXELS, "grey": grey, "deep": grey}.items():
+        assert_identical(passed_in((1, 4, 6, 3), "uint8", f"{name}.png")[0], expected)
+    assert_identical(passed_in((1, 4, 6, 1), "uint8", "grey.png")[0], PIXELS[..., :1])
+
+
+def test_an_array_may_lack_the_batch_axis_and_be_float64():
+    np.save("x.npy", PIXELS / 7)
+    assert_identical(passed_in((1, 4, 6, 3), "float32", "x.npy")[0], (PIXELS / 7).astype("f4"))
+
+
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n"), ("", " \r")])
+def test_top_classes_with_labels(capsys, start, end):
+    Path("labels.txt").write_bytes((start + end.join([*LABELS, "", ""])).encode())
+    np.save("x.npy", x := np.ones((1, 3, 12, 12), "f4"))
+    logits, _ = dwconv.load(path := small_onnx_network("small.onnx"))(x)
+    assert main(["run", path, "x.npy", "--labels", "labels.txt"]) == 0
+    rows = [line.split(maxsplit=2) for line in capsys.readouterr().out.splitlines()[3:8]]
+    assert [(int(row[0]), row[2]) for row in rows] == [
+        (index, LABELS[index]) for index in np.argsort(-logits[0])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run missing.onnx photo.png", "No such file"),
+        ("run small.onnx missing.png", "No such file"),
+        ("run photo.png photo.png", "not a TFLite file"),
+        ("run small.onnx small.onnx", "must be a photo or a .npy file"),
+        ("run small.onnx text.npy", "must be an array of numbers"),
+        ("run small.onnx nhwc.npy", "axes in the order of (1, 3, 12, 12)"),
+        ("run small.onnx photo.png photo.png", "takes 1 inputs"),
+        ("run small.onnx photo.png --labels text.npy", "has 2 labels, but the model has 5"),
+        ("run small.onnx photo.png --labels wide.txt", "must be saved as UTF-8"),
+        ("run small.onnx photo.png --mean 1,2", "must have 1 or 3 numbers"),
+        ("run small.onnx photo.png --raw", "--raw needs an 8-bit input"),
+        ("run small.onnx photo.png --out .", "new or empty folder"),
+        ("trace small.onnx photo.png --out photo.png", "new or empty folder"),
+        ("profile small.onnx --runs 0", "--runs must be from 1"),
+    ],
+)
+def test_mistakes_get_one_line(capsys, arguments, message):
+    small_onnx_network("small.onnx")
+    Path("text.npy").write_text("a\nb\n")
+    Path("wide.txt").write_text("\n".join(LABELS), "utf-16")
+    np.save("nhwc.npy", np.zeros((1, 12, 12, 3)))
+    assert main(arguments.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_profile_lists_kernels_whose_shares_add_up(capsys, compiled_backend):
+    assert (
+        main(["profile", small_onnx_network("small.onnx"), "--backend", compiled_backend, "--runs", "2"]) == 0
+    )
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:-2]]
+    assert [row[1] for row in rows[:3]] == ["transpose", "conv2d", "depthwise_conv2d"]
+    assert rows[1][3].startswith(("gemm", "direct"))
+    assert sum(float(row[5].rstrip("%")) for row in rows) == pytest.approx(100, abs=1)
+
+
+def quantized_convolution():
+    """Its result has a name that no file could have."""
+    add, scale = Onnx((1, 3, 4, 6), "uint8"), np.float32
+    weights = np.arange(-6, 6, dtype="i1").reshape(3, 1, 2, 2)
+    inputs = [
+        scale(0.5),
+        np.uint8(128),
+        weights,
+        scale([0.25, 0.5, 1]),
+        np.zeros(3, "i1"),
+        scale(4),
+        np.uint8(100),
+    ]
+    add("QLinearConv", "x", *inputs, np.int32([-1, 0, 300]), group=3)
+    add.nodes[0].output[0] = name = "../" + "a/" * 140
+    return add.save("quantized.onnx", name)
+
+
+def read_trace(folder):
+    """The manifest, and the tensors, as the manual says to read them."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+
+    def read(entry):
+        if manifest["encoding"] == "npy":
+            return np.load(folder / entry["file"])
+        stored = np.frombuffer(
+            bytes.fromhex((folder / entry["file"]).read_text()), np.dtype(entry["dtype"]).newbyteorder(">")
+        )
+        return stored.astype(entry["dtype"]).reshape(entry["shape"])
+
+    return manifest, list(map(read, manifest["tensors"]))
+
+
+@pytest.mark.parametrize("encoding", ["npy", "hex"])
+def test_a_trace_holds_all_that_a_port_needs(encoding):
+    assert main(["trace", quantized_convolution(), "photo.png", "--out", "trace", "--format", encoding]) == 0
+    manifest, tensors = read_trace(Path("trace"))
+    node = manifest["nodes"][-1]
+    x, weights, bias = (tensors[node["inputs"][role]].astype(int) for role in ("x", "weights", "bias"))
+    windows = np.lib.stride_tricks.sliding_window_view(x - 128, (2, 2), axis=(2, 3))
+    sums = np.einsum("nchwij,cij->nchw", windows, weights[:, 0]) + bias[:, None, None]
+    assert_identical(tensors[node["accumulators"]], sums.astype("i4"))
+    steps = (
+        np.rint(sums * np.reshape(node["multiplier"], (3, 1, 1))) + node["options"]["out_quant"]["zero_point"]
+    )
+    assert_identical(tensors[node["output"]], np.clip(steps, *node["clamp"]).astype("u1"))
+    assert {path.name for path in Path("trace").iterdir()} == {
+        "manifest.json",
+        *(f"{index:04}.{encoding}" for index in range(len(tensors))),
+    }
+
+
+def test_version_1_of_the_manifest_stays_as_it_is():
+    assert main(["trace", quantized_convolution(), "photo.png", "--out", "trace"]) == 0
+    assert read_trace(Path("trace"))[0] == json.loads(Path(__file__).with_name("trace-v1.json").read_text())
+
+
+@pytest.mark.parametrize(("photo", "answer"), [("cat.bmp", "286"), ("hot_dog.jpg", "935")])
+def test_mobilenet_knows_its_photos(capsys, models, compiled_backend, photo, answer):
+    files = [
+        models / "mobilenet_v2_1.0_224_quant.tflite",
+        models / "images" / photo,
+        "--labels",
+        models / "imagenet_labels.txt",
+    ]
+    assert main(["run", *map(str, files), "--backend", compiled_backend]) == 0
+    assert capsys.readouterr().out.splitlines()[3].split()[0] == answer

@@ -1,0 +1,36 @@
+from unittest import mock
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import dwconv
+from dwconv.gpu.kernels.stream import default_stream
+from tests.gpu.devices import upload
+from tests.graph.files import random, small_onnx_network
+
+X = random(1, 3, 12, 12)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return small_onnx_network(tmp_path_factory.mktemp("model") / "small.onnx")
+
+
+def test_only_inputs_and_outputs_cross_the_bus_and_nothing_else_is_allocated(path):
+    model = dwconv.load(path, "gpu")
+    model(X)
+    pool = default_stream().pool
+    held = pool.managed_bytes
+    with mock.patch.object(cl, "enqueue_copy", wraps=cl.enqueue_copy) as copy:
+        model(X)
+    assert (copy.call_count, pool.managed_bytes) == (3, held)
+
+
+@pytest.mark.parametrize("properties", [0, cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE])
+def test_device_inputs_give_device_outputs_on_their_queue(path, properties):
+    queue, model = cl.CommandQueue(default_stream().queue.context, properties=properties), dwconv.load(path)
+    results = [model(upload(queue, x))[0] for x in (X, -X)]
+    for x, result in zip((X, -X), results, strict=True):
+        assert result.queue == queue
+        np.testing.assert_allclose(result.get(), dwconv.load(path, "reference")(x)[0], atol=1e-5)
