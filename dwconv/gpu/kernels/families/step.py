@@ -105,8 +105,11 @@ class Step:
         offsets = _OFFSETS.pack(*(offset for _, offset in arrays), *[0] * (6 - len(arrays)))
         try:
             with self._turn:
-                for index, argument in enumerate((*(memory for memory, _ in arrays), offsets, numbers)):
-                    kernel.set_arg(index, argument)
+                for index, (memory, _) in enumerate(arrays):
+                    kernel.set_arg(index, memory)
+                # `set_arg` tries every other kind before bytes, which takes longer than the launch.
+                kernel._set_arg_buf(len(arrays), offsets)
+                kernel.set_arg(len(arrays) + 1, numbers)
                 return cl.enqueue_nd_range_kernel(queue, kernel, (self._grid,), (self.group,), None, wait_for)
         except cl.Error as error:
             raise self._device.failure(f"launch {self.name}", error) from error
