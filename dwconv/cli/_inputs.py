@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 import dwconv
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.rounding import PROFILES
+from dwconv.graph.loading import opened
 from dwconv.graph.model import Model
 from dwconv.ops.backends import BACKENDS
 
@@ -60,25 +62,23 @@ def open_model(args: argparse.Namespace) -> tuple[Model, dict[str, NDArray[Any]]
     """The model, loaded for the shapes of the inputs, and those by name. Without files they are random."""
     if args.threads is not None:
         dwconv.set_num_threads(args.threads)
-    options: dict[str, Any] = {"backend": args.backend, "outputs": args.output, "rounding": args.rounding}
-    model = dwconv.load(args.model, **options)
-    if not args.inputs:
-        return model, {name: _random(info) for name, info in model.inputs.items()}
-    if len(args.inputs) != len(model.inputs):
-        raise ArgumentValueError(
-            f"the model takes {len(model.inputs)} inputs, {list(model.inputs)}; got {len(args.inputs)}"
-        )
-    rounding = args.rounding or ("onnx" if args.model.suffix.lower() == ".onnx" else "tflite")
-    inputs = {
-        name: _array(path, info, rounding)
-        if path.suffix.lower() == ".npy"
-        else _photo(path, info, model.open_axes[name], args)
-        for path, (name, info) in zip(args.inputs, model.inputs.items(), strict=True)
-    }
-    shapes = {name: array.shape for name, array in inputs.items()}
-    if shapes != {name: info.shape for name, info in model.inputs.items()}:
-        model = dwconv.load(args.model, shapes=shapes, **options)
-    return model, inputs
+    has_photo = any(path.suffix.lower() != ".npy" for path in args.inputs)
+    if not has_photo and (args.mean is not None or args.scale is not None or args.bgr or args.raw):
+        raise ArgumentValueError("--mean, --scale, --bgr and --raw apply only to photos, and got none")
+    with opened(args.model, args.output, args.rounding) as file:
+        declared = {file.name_of(key): info for key, info in file.inputs.items()}
+        if args.inputs and len(args.inputs) != len(declared):
+            raise ArgumentValueError(
+                f"the model takes {len(declared)} inputs, {list(declared)}; got {len(args.inputs)}"
+            )
+        inputs = {
+            name: _array(path, info, file.open_axes[name], file.rounding)
+            if path.suffix.lower() == ".npy"
+            else _photo(path, info, file.open_axes[name], args)
+            for path, (name, info) in zip(args.inputs, declared.items(), strict=False)
+        }
+        model = Model(file, args.backend, {name: array.shape for name, array in inputs.items()})
+    return model, inputs or {name: _random(info) for name, info in model.inputs.items()}
 
 
 def _random(info: dwconv.TensorInfo) -> NDArray[Any]:
@@ -88,14 +88,18 @@ def _random(info: dwconv.TensorInfo) -> NDArray[Any]:
     )
 
 
-def _array(path: Path, info: dwconv.TensorInfo, rounding: str) -> NDArray[Any]:
+def _array(path: Path, info: dwconv.TensorInfo, open_axes: Sequence[int], rounding: str) -> NDArray[Any]:
     try:
         array = np.asarray(np.lib.format.open_memmap(path, "r"))
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, SyntaxError, TokenError) as error:
         raise ArgumentValueError(f"{path} must be an array of numbers from numpy.save: {error}") from error
     array = array[None] if array.ndim == len(info.shape) - 1 else array
-    if array.shape[1:] != info.shape[1:] and sorted(array.shape[1:]) == sorted(info.shape[1:]):
-        raise ArgumentValueError(f"{path} must have its axes in the order of {info.shape}, got {array.shape}")
+    fixed = [axis for axis in range(1, len(info.shape)) if axis not in open_axes]
+    if array.ndim != len(info.shape) or any(array.shape[axis] != info.shape[axis] for axis in fixed):
+        wanted = ", ".join("any" if axis in open_axes else str(size) for axis, size in enumerate(info.shape))
+        raise ArgumentValueError(
+            f"{path} must have its axes in the order and sizes of ({wanted}), got {array.shape}"
+        )
     if array.dtype.kind == "f" and info.quant is not None:
         return _quantized(array, info, rounding)
     with np.errstate(all="ignore"):
@@ -133,6 +137,10 @@ def _pixels(path: Path, size: Sequence[int | None], channels: int) -> NDArray[np
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
+            if image.mode == "F" or (image.mode, stored.format) == ("I", "TIFF"):
+                raise ValueError("its pixels are floats or signed, so their range is unknown")
+            if image.mode == "P":  # Pillow warns if a palette's alpha is dropped in one step
+                image = image.convert("RGBA")
             if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             image = image.convert("RGB" if channels == 3 else "L")

@@ -28,8 +28,9 @@ def run(args: argparse.Namespace) -> int:
     top, folder = integer("--top", args.top, 1), args.out and empty_folder(args.out)
     labels = args.labels and _labels(args.labels)
     model, inputs = open_model(args)
-    scores = [name for name, info in model.outputs.items() if _is_scores(info)]
-    counts = [model.outputs[name].shape[-1] for name in scores]
+    batches = {1, *(len(array) for array in inputs.values() if array.ndim)}
+    scores = {name: count for name, info in model.outputs.items() if (count := _classes(info, batches)) > 1}
+    counts = list(scores.values())
     if labels is not None and len(labels) not in counts:
         classes = " or ".join(map(str, counts)) or "no"
         raise ArgumentValueError(
@@ -48,15 +49,17 @@ def run(args: argparse.Namespace) -> int:
             + (f", from {real.min():.6g} to {real.max():.6g}" if real.size and name not in scores else "")
         )
         if name in scores:
-            for row in real.reshape(-1, info.shape[-1]):
+            for row in real.reshape(-1, scores[name]):
                 print(_top_classes(row, top, labels if labels and len(labels) == len(row) else None))
     return 0
 
 
-def _is_scores(info: dwconv.TensorInfo) -> bool:
-    """Whether it has one number for each class and image."""
+def _classes(info: dwconv.TensorInfo, batches: set[int]) -> int:
+    """How many there are, if it has one number for each class and image. Otherwise 0."""
+    shape = info.shape[:2] if info.shape[2:] == (1, 1) else info.shape  # a convolution's, in NCHW
     is_real = info.quant is not None or info.dtype.kind == "f"
-    return is_real and bool(info.shape) and info.shape[-1] > 1 and all(size == 1 for size in info.shape[1:-1])
+    is_by_image = len(shape) == 1 or (len(shape) > 1 and shape[0] in batches and set(shape[1:-1]) <= {1})
+    return shape[-1] if is_real and is_by_image else 0
 
 
 def _top_classes(scores: NDArray[Any], count: int, labels: list[str] | None) -> str:

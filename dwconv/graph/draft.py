@@ -19,6 +19,8 @@ from dwconv.ops.plan import Plan
 
 _FOLDED = ELEMENTWISE | {"reshape", "squeeze", "transpose", "slice", "pad", "concatenate"}
 """Their work is no more than their result's size. Any other operator on constants is left for the run."""
+_NODE_BYTES = 1024
+"""A node's cost, folded or not. One operator of a file, such as a gather, may become thousands."""
 
 
 class Draft:
@@ -32,7 +34,7 @@ class Draft:
         self._scope = ""
         """Goes before the names that are made up."""
         self._allowance = math.inf
-        """The bytes of constants that may still be computed."""
+        """The bytes of nodes and constants that may still be made."""
 
     def input(self, name: str, info: TensorInfo) -> Value:
         if not isinstance(info, TensorInfo):
@@ -104,6 +106,7 @@ class Draft:
         return tensor
 
     def _add(self, operator: str, inputs: dict[str, Value], options: dict[str, Any], name: str) -> Value:
+        self._spend(_NODE_BYTES)
         node = make_node(len(self._nodes), operator, inputs, options, name)
         if operator in _FOLDED and all(value.data is not None for value in inputs.values()):
             self._spend(node.output.nbytes)
@@ -117,7 +120,9 @@ class Draft:
     def _spend(self, nbytes: int) -> None:
         self._allowance -= nbytes
         if self._allowance < 0:
-            raise ModelError("its constants must take at most 64 MiB and 16 times the file's size, got more")
+            raise ModelError(
+                "its nodes and constants must take at most 64 MiB and 16 times the file's size, got more"
+            )
 
     def _unused(self, name: str) -> str:
         if not isinstance(name, str):

@@ -1,14 +1,15 @@
 """From a file to a model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from dwconv.core.arguments import choice, is_sequence
 from dwconv.core.errors import ArgumentTypeError, BackendUnavailableError, ModelError
 from dwconv.core.rounding import PROFILES
 from dwconv.core.tensor import TensorInfo
+from dwconv.graph.importers.reader import Reader
 from dwconv.graph.model import Model
 from dwconv.ops.backends import BACKENDS
 
@@ -42,13 +43,20 @@ def load(
     if rounding is not None:
         choice("rounding", rounding, PROFILES)
     sizes = {name: TensorInfo(shape, "uint8").shape for name, shape in (shapes or {}).items()}
+    with opened(path, None if outputs is None else list(outputs), rounding) as file:
+        return Model(file, backend, sizes)
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str], outputs: list[str] | None, rounding: str | None) -> Iterator[Reader]:
+    """The file, whose inputs are known before any shape is chosen. Errors in here name it."""
     try:
-        return Model(_open(Path(path), None if outputs is None else list(outputs), rounding), backend, sizes)
+        yield _open(Path(path), outputs, rounding)
     except ModelError as error:
         raise type(error)(f"{os.fspath(path)}: {error}") from error.__cause__
 
 
-def _open(path: Path, outputs: list[str] | None, rounding: str | None) -> Any:
+def _open(path: Path, outputs: list[str] | None, rounding: str | None) -> Reader:
     size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(64)

@@ -65,6 +65,29 @@ def test_photos_as_cameras_and_editors_save_them():
     assert_identical(passed_in((1, 4, 6, 1), "uint8", "grey.png")[0], PIXELS[..., :1])
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_palette_with_alpha_gives_no_warning():
+    palette = Image.fromarray(PIXELS).quantize()
+    palette.save("palette.png", transparency=bytes(range(24)))
+    assert_identical(passed_in((1, 4, 6, 3), "uint8", "palette.png")[0], np.asarray(palette.convert("RGB")))
+
+
+def test_an_open_size_comes_from_the_input_even_if_224_would_not_do():
+    add = Onnx(("batch", "features"))
+    np.save("x.npy", np.ones(10))
+    assert main(["run", add.save("open.onnx", add("MatMul", "x", np.ones((10, 3), "f4"))), "x.npy"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "tables"),
+    [((1, 72), 1), ((72,), 1), ((1, 1, 1, 72), 1), ((1, 72, 1, 1), 1), ((18, 4), 0), ((1, 72, 1), 0)],
+)
+def test_which_outputs_are_scores(capsys, shape, tables):
+    add = Onnx((1, 4, 6, 3))
+    assert main(["run", add.save("shaped.onnx", add("Reshape", "x", shape)), "photo.png"]) == 0
+    assert capsys.readouterr().out.count("score") == tables
+
+
 def test_an_array_may_lack_the_batch_axis_and_be_float64():
     np.save("x.npy", PIXELS / 7)
     assert_identical(passed_in((1, 4, 6, 3), "float32", "x.npy")[0], (PIXELS / 7).astype("f4"))
@@ -90,7 +113,11 @@ def test_top_classes_with_labels(capsys, start, end):
         ("run photo.png photo.png", "not a TFLite file"),
         ("run small.onnx small.onnx", "must be a photo or a .npy file"),
         ("run small.onnx text.npy", "must be an array of numbers"),
-        ("run small.onnx nhwc.npy", "axes in the order of (1, 3, 12, 12)"),
+        ("run small.onnx nhwc.npy", "axes in the order and sizes of (1, 3, 12, 12)"),
+        ("run small.onnx larger.npy", "sizes of (1, 3, 12, 12), got (1, 3, 16, 16)"),
+        ("run small.onnx damaged.npy", "must be an array of numbers"),
+        ("run small.onnx nhwc.npy --mean 128", "apply only to photos"),
+        ("run small.onnx floats.tiff", "their range is unknown"),
         ("run small.onnx photo.png photo.png", "takes 1 inputs"),
         ("run small.onnx photo.png --labels text.npy", "has 2 labels, but the model has 5"),
         ("run small.onnx photo.png --labels wide.txt", "must be saved as UTF-8"),
@@ -106,6 +133,9 @@ def test_mistakes_get_one_line(capsys, arguments, message):
     Path("text.npy").write_text("a\nb\n")
     Path("wide.txt").write_text("\n".join(LABELS), "utf-16")
     np.save("nhwc.npy", np.zeros((1, 12, 12, 3)))
+    np.save("larger.npy", np.zeros((1, 3, 16, 16)))
+    Path("damaged.npy").write_bytes(Path("nhwc.npy").read_bytes().replace(b"}", b"("))
+    Image.fromarray(PIXELS[..., 0] / np.float32(255)).save("floats.tiff")
     assert main(arguments.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line

@@ -129,3 +129,11 @@ def test_a_small_file_cannot_ask_for_much(tmp_path, build, message):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**24
+
+
+def test_a_small_file_cannot_ask_for_many_nodes(tmp_path):
+    add, y = Onnx((1, 1)), "x"
+    for _ in range(10):
+        y = add("ReduceMean", add("Pad", y, [0, 4096, 0, 4096], mode="edge"), axes=[1])
+    with pytest.raises(ModelError, match="nodes and constants must take at most"):
+        dwconv.load(add.save(tmp_path / "model.onnx", y))

@@ -100,6 +100,48 @@ def test_a_fixed_batch_can_be_changed_when_loading(path):
     np.testing.assert_allclose(model(np.ones((3, 4, 1, 1), "f4")), np.full((3, 4), 0.25))
 
 
+@pytest.mark.parametrize("declared", [(1, 3, "height", 4), ("batch", 3, 5, 4)])
+def test_open_sizes_leave_a_reshapes_1_alone(path, declared):
+    add = Onnx(declared)
+    outputs = [add("Reshape", y, [1, -1]) for y in ("x", add("Gather", "x", np.int64(0)))]
+    assert_as_onnx(add.save(path, *outputs), random(1 if declared[0] == 1 else 3, 3, 5, 4))
+
+
+def test_a_declared_size_may_count_a_window_that_lies_in_the_padding(path):
+    add = Onnx((1, 1, 5))
+    add.save(path, add("MaxPool", "x", kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1))
+    assert dwconv.load(path, "reference")(np.float32([[[1, 2, 3, 4, 5]]])).tolist() == [[[1, 3, 5]]]
+
+
+def test_any_nearest_resize_may_change_the_quantization(path):
+    add, first, second = (
+        Onnx((1, 2, 3, 4), opset=21),
+        (np.float32(0.01), np.int8(0)),
+        (np.float32(0.03), np.int8(9)),
+    )
+    y = add("DequantizeLinear", add("QuantizeLinear", "x", *first), *first)
+    y = add("Resize", y, "", np.float32([1, 1, 3, 3]), nearest_mode="ceil")
+    assert_as_onnx(add.save(path, add("QuantizeLinear", y, *second)), random(1, 2, 3, 4))
+
+
+def test_opset_10_rounds_up_when_it_shrinks(path):
+    add = Onnx((1, 1, 1, 4), opset=10)
+    add.save(path, add("Resize", "x", np.float32([1, 1, 1, 0.6])))
+    assert dwconv.load(path, "reference")(np.float32([[[[1, 2, 3, 4]]]])).ravel().tolist() == [1, 3]
+
+
+def test_an_exponent_may_add_axes(path):
+    add = Onnx((3,))
+    assert_as_onnx(add.save(path, add("Pow", "x", np.float32([[2]]))), random(3))
+
+
+def test_arithmetic_on_a_quantizers_plain_integers_is_refused(path):
+    add = Onnx((3,))
+    add.save(path, add("Max", add("QuantizeLinear", "x", np.float32(0.1), np.uint8(20)), np.uint8(20)))
+    with pytest.raises(dwconv.UnsupportedOperatorError, match="Max on uint8"):
+        dwconv.load(path)
+
+
 def test_a_keyword_spotters_1d_layers(path):
     add = Onnx((2, 6, 20))
     y = add("Conv", "x", random(6, 1, 5), group=6, pads=[8, 0], dilations=[2])

@@ -98,6 +98,8 @@ def power(graph: Draft, x: Value, exponent: Value) -> Value:
     number = data_of(exponent, "exponents").item() if math.prod(exponent.shape) == 1 else None
     if number not in (0.5, 1, 2):
         raise UnsupportedOperatorError("with an exponent other than 0.5, 1 or 2")
+    if len(exponent.shape) > len(x.shape):
+        x = graph.reshape(x, np.broadcast_shapes(x.shape, exponent.shape))
     return graph.activation(x, {0.5: "sqrt", 1: "identity", 2: "square"}[number])
 
 
@@ -116,12 +118,12 @@ def cast(graph: Draft, x: Value, dtype: np.dtype[Any]) -> Value:
     return graph.cast(x if x.dtype.kind == "f" else graph.cast(x, "float32"), dtype)
 
 
-def reshape(graph: Draft, x: Value, shape: list[int], is_resized: bool) -> Value:
+def reshape(graph: Draft, x: Value, shape: list[int], batch: int) -> Value:
     """A file that was made for one image often has that 1 in its reshapes."""
     count, rest = math.prod(x.shape), math.prod(size for size in shape[1:] if size > 0)
-    if is_resized and shape[:1] == [1] and x.shape[:1] > (1,) and x.data is None:
-        is_per_image = count % (x.shape[0] * rest) == 0 if -1 in shape else count == x.shape[0] * rest
-        shape = [x.shape[0] if is_per_image else 1, *shape[1:]]
+    if shape[:1] == [1] and x.shape and x.shape[0] % batch == 0 and x.data is None:
+        is_per_image = count % (batch * rest) == 0 if -1 in shape else count == batch * rest
+        shape = [batch if is_per_image else 1, *shape[1:]]
     return graph.reshape(x, shape)
 
 

@@ -72,6 +72,12 @@ class OnnxFile(Reader):
                 with reading(f"input {entry.name!r}"):
                     self._add_input(entry.name, entry.type.tensor_type)
         self._declared = {output.name: output.type.tensor_type for output in graph.output}
+        # Before opset 22, ONNX's own shapes count a last window in the padding, which no runtime computes.
+        self._has_true_sizes = opset >= 22 or not any(
+            attribute.name == "ceil_mode" and attribute.i
+            for node in graph.node
+            for attribute in node.attribute
+        )
         self.choose_outputs(outputs)
         self._readers: dict[Hashable, list[Operation | None]] = defaultdict(list)
         for operation in self.operations:
@@ -126,7 +132,7 @@ class OnnxFile(Reader):
     def _check_declared(self, reading: Translation, value: Value, declared: Any) -> None:
         sizes = [size.dim_value for size in declared.shape.dim]
         is_fixed = all(size > 0 for size in sizes) and sizes and not reading.is_resized
-        is_fixed = is_fixed and not any(self.open_axes.values())
+        is_fixed = is_fixed and self._has_true_sizes and not any(self.open_axes.values())
         dtype = dtype_of(declared.elem_type) if declared.elem_type else value.dtype
         if dtype != value.dtype or (is_fixed and math.prod(sizes) != math.prod(value.shape)):
             raise ModelError(

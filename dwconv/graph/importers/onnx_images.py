@@ -139,8 +139,11 @@ def resize(op: Operator) -> Value:
     def apply(x: Value) -> Value:
         axes = list(zip(x.shape[2:], size, ratios, strict=True))
         if is_nearest:
-            nearest = _NEAREST["floor" if is_old else op.insist("nearest_mode", *_NEAREST)]
-            return _picked(op, x, [_picks(mode, nearest, *axis) for axis in axes])
+            ways = [op.insist("nearest_mode", *_NEAREST)] * 2
+            if is_old:
+                ways = ["ceil" if scale < 1 else "floor" for scale in ratios]
+            picks = [_picks(mode, _NEAREST[way], *axis) for way, axis in zip(ways, axes, strict=True)]
+            return _picked(op, x, picks)
         if mode != "align_corners" and not all(
             math.isclose(old * scale, new, rel_tol=1e-6) for old, new, scale in axes
         ):
@@ -190,7 +193,8 @@ def _picked(op: Operator, x: Value, picks: list[Any]) -> Value:
             return op.graph.resize(x, size, method="nearest", sampling=sampling, layout="NCHW", **op.ending)
     for axis, own in enumerate(picks, 2):
         x = common.gather(op.graph, x, Value.of("indices", own), axis)
-    return x
+    quant = op.ending.get("out_quant", x.quant)
+    return x if quant == x.quant else op.graph.requantize(x, quant)
 
 
 def depth_to_space(op: Operator) -> Value:

@@ -41,6 +41,8 @@ def _gemm(op: Operator) -> Value:
 
 def _arithmetic(name: str, op: Operator) -> Value:
     inputs = [op.input(index) for index in range(len(op.inputs))]
+    if not op.ending and any(value.quant for value in inputs):  # plain integers to ONNX
+        raise UnsupportedOperatorError(f"on {op.x.dtype}")
     return functools.reduce(partial(common.arithmetic, op.graph, name, **op.ending), inputs)
 
 
@@ -103,7 +105,7 @@ def _reduce(kind: str, op: Operator) -> Value:
 def _reshape(op: Operator) -> Value:
     shape, keeps_zero = integers(op.input(1), "shapes"), op.get("allowzero")
     shape = [op.x.shape[axis] if size == 0 and not keeps_zero else size for axis, size in enumerate(shape)]
-    return common.reshape(op.graph, op.x, shape, op.reading.is_resized)
+    return common.reshape(op.graph, op.x, shape, op.reading.batch)
 
 
 def _flatten(op: Operator) -> Value:

@@ -114,6 +114,8 @@ class Translation:
                 f"shapes must name some of the inputs {names}, got {sorted(unknown, key=str)}"
             )
         self.is_resized = False
+        self.batch = 1
+        """The number of images, if the file was made for one."""
         for name, (key, info) in zip(names, reader.inputs.items(), strict=True):
             shape = shapes.get(name, info.shape)
             if len(shape) != len(info.shape):
@@ -121,6 +123,8 @@ class Translation:
                     f"input {name!r} must have {len(info.shape)} axes, got shape {shape}"
                 )
             self.is_resized |= shape != info.shape
+            if info.shape[:1] == (1,) and 0 not in reader.open_axes[name]:
+                self.batch = max(self.batch, shape[0])
             with reading(f"input {name!r}"):
                 self.values[key] = self.graph.input(name, checked_info(shape, info.dtype, info.quant))
 

@@ -106,7 +106,7 @@ class TfliteFile(Reader):
         if kind != "NONE" and (table := operation.record.BuiltinOptions()) is not None:
             options = getattr(tflite, kind)()
             options.Init(table.Bytes, table.Pos)
-        operator = Operator(reading.graph, inputs, declared, options, reading.is_resized)
+        operator = Operator(reading.graph, inputs, declared, options, reading.batch)
         results = TRANSLATIONS[operation.kind](operator)
         results = [results] if isinstance(results, Value) else results
         return [

@@ -25,7 +25,7 @@ class Operator(NamedTuple):
     inputs: list[Any]
     declared: list[TensorInfo]
     options: Any
-    is_resized: bool
+    batch: int
 
     @property
     def x(self) -> Value:
@@ -221,7 +221,7 @@ def _reshape(op: Operator) -> Value:
         shape = op.options.NewShapeAsNumpy()[:64].tolist()
     else:
         shape = list(op.declared[0].shape)
-    return common.reshape(op.graph, op.x, shape, op.is_resized)
+    return common.reshape(op.graph, op.x, shape, op.batch)
 
 
 def _squeeze(op: Operator) -> Value:
