@@ -1,5 +1,7 @@
 """Depthwise convolution on NumPy arrays, with Numba kernels on the CPU and OpenCL kernels on a GPU."""
 
+import importlib as _importlib
+
 from dwconv import cpu, gpu, graph, reference
 from dwconv.core.activation import Activation
 from dwconv.core.errors import BackendUnavailableError, DwconvError, UnsupportedOperatorError
@@ -17,6 +19,7 @@ from dwconv.ops.convolution import (
 )
 from dwconv.ops.depthwise import depthwise_conv1d, depthwise_conv2d
 from dwconv.ops.elementwise import activation, add, concatenate, multiply, subtract
+from dwconv.ops.gradients import depthwise_conv2d_grad_input, depthwise_conv2d_grad_weights
 from dwconv.ops.layers import DepthwiseConv1D, DepthwiseConv2D
 from dwconv.ops.normalization import batch_norm, local_response_norm, normalize_planar_yuv, softmax
 from dwconv.ops.spatial import mean, pool2d, resize
@@ -42,6 +45,8 @@ __all__ = [
     "cpu",
     "depthwise_conv1d",
     "depthwise_conv2d",
+    "depthwise_conv2d_grad_input",
+    "depthwise_conv2d_grad_weights",
     "fully_connected",
     "get_num_threads",
     "gpu",
@@ -64,3 +69,10 @@ __all__ = [
     "winograd_input_transform",
     "winograd_output_transform",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """These two need an extra, so they are imported on first use."""
+    if name not in ("testing", "torch"):
+        raise AttributeError(f"module 'dwconv' has no attribute {name!r}")
+    return _importlib.import_module(f"dwconv.{name}")

@@ -23,7 +23,7 @@ from dwconv.core.errors import ArgumentValueError
 from dwconv.core.filters import WEIGHTS_LAYOUTS, Filters, read_filters
 from dwconv.core.geometry import PADDING_MODES, POINT, Padding, Window, parse_padding, place_window
 from dwconv.core.quantization import Quantization
-from dwconv.core.tensor import TensorInfo
+from dwconv.core.tensor import TensorInfo, is_bfloat16
 
 
 class DepthwiseOptions(NamedTuple):
@@ -117,19 +117,27 @@ class DepthwiseSpec:
         return n, h, w, c
 
 
+def _as_known(info: TensorInfo) -> TensorInfo:
+    """Only this operator takes bfloat16, so the checks that it shares with others see float16 in its place."""
+    return TensorInfo(info.shape, np.float16) if is_bfloat16(info.dtype) else info
+
+
 def depthwise_spec(
     x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, options: DepthwiseOptions
 ) -> DepthwiseSpec:
     axes = image_axes(x.shape, options.layout)
     sizes = dict(zip(axes, x.shape, strict=True))
     channels = sizes["C"]
-    epilogue = product_epilogue(x, weights, Ending(options.activation, options.out_quant, options.rounding))
+    ending = Ending(options.activation, options.out_quant, options.rounding)
+    epilogue = product_epilogue(_as_known(x), _as_known(weights), ending)
+    if is_bfloat16(x.dtype):
+        epilogue = epilogue._replace(dtype=x.dtype)
     filters = read_filters(
         weights.shape, channels, options.layout, options.weights_layout, options.depth_multiplier
     )
     height, width, out_channels = filters.shape
     if bias is not None:
-        check_bias(bias, out_channels, quantized=x.quant is not None)
+        check_bias(_as_known(bias), out_channels, quantized=x.quant is not None)
 
     def window(name: str, size: int, kernel: int, axis: int) -> Window:
         stride, dilation, padding = options.stride[axis], options.dilation[axis], options.padding[axis]

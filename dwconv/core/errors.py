@@ -29,5 +29,5 @@ class DeviceError(DwconvError, RuntimeError):
     """An OpenCL build, allocation or launch failed."""
 
 
-class OutOfMemoryError(DwconvError, MemoryError):
-    """The result does not fit in the host's memory."""
+class OutOfMemoryError(MemoryError, DwconvError):
+    """The result does not fit in the host's memory. With its bases in the other order, Dask cannot send it."""

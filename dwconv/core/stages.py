@@ -332,4 +332,46 @@ class Winograd(NamedTuple):
     """From the constants' weights to those of `product`."""
 
 
-Stage = Map | Transpose | Windowed | Reduce | ArgMax | Softmax | Gemm | TileTransform | Winograd
+class Sliding(NamedTuple):
+    """The sizes of a depthwise convolution whose tensors are dense."""
+
+    batch: int
+    channels: int
+    multiplier: int
+    rows: Window
+    columns: Window
+    channels_last: bool
+
+
+class GradInput(NamedTuple):
+    """From the gradient of its result to that of its input."""
+
+    sliding: Sliding
+    source: Buffer
+    weights: Buffer
+    """(KH, KW, M, C), in the dtype of the sums."""
+    target: Buffer
+
+
+class GradWeights(NamedTuple):
+    """To (KH * KW + 1, M, C) in the dtype of the sums: the gradient of each tap, then of the bias."""
+
+    sliding: Sliding
+    x: Buffer
+    gradient: Buffer
+    target: Buffer
+
+
+Stage = (
+    Map
+    | Transpose
+    | Windowed
+    | Reduce
+    | ArgMax
+    | Softmax
+    | Gemm
+    | TileTransform
+    | Winograd
+    | GradInput
+    | GradWeights
+)

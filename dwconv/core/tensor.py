@@ -107,6 +107,15 @@ def join(values: Array, quant: Quantization | None) -> Tensor:
     return tensor
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """NumPy has none of its own. That of the ml_dtypes package is known by its name, with no import."""
+    return dtype.type.__name__ == "bfloat16"
+
+
 def is_device_array(value: object) -> bool:
     # Whoever holds a device array has imported PyOpenCL, so there is no need to import it here.
     return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
@@ -158,6 +167,6 @@ def as_array(name: str, value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError) as error:
         kind = ArgumentValueError if isinstance(error, ValueError) else ArgumentTypeError
         raise kind(f"{name} must be an array, got {type(value).__name__}: {error}") from error
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise ArgumentTypeError(f"{name} must hold real numbers, got {type(value).__name__} of {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -10,6 +10,7 @@ LIMIT = ctypes.c_int64(0)
 """The last answer of `get_num_threads`, where native code can read it. 0 asks for a new one."""
 
 _chosen: int | None = None
+_suggested: int | None = None
 
 
 def set_num_threads(n: int) -> None:
@@ -20,8 +21,15 @@ def set_num_threads(n: int) -> None:
 
 def get_num_threads() -> int:
     """What `set_num_threads` set, or else the number of CPUs that this process may run on."""
-    LIMIT.value = count = _chosen or min(len(allowed_cpus()), MAX_THREADS)
+    LIMIT.value = count = _chosen or min(_suggested or len(allowed_cpus()), MAX_THREADS)
     return count
+
+
+def suggest_threads(n: int) -> None:
+    """A framework's own setting, which holds unless `set_num_threads` was called."""
+    global _suggested
+    if n != _suggested:
+        _suggested, LIMIT.value = n, 0
 
 
 def allowed_cpus() -> set[int]:

@@ -8,6 +8,7 @@ from dwconv.ops import conversion as _conversion
 from dwconv.ops import convolution as _convolution
 from dwconv.ops import depthwise as _depthwise
 from dwconv.ops import elementwise as _elementwise
+from dwconv.ops import gradients as _gradients
 from dwconv.ops import normalization as _normalization
 from dwconv.ops import spatial as _spatial
 from dwconv.ops.backends import kernels as _kernels
@@ -20,6 +21,8 @@ concatenate = _with_backend(_elementwise.concatenate, "gpu")
 conv2d = _with_backend(_convolution.conv2d, "gpu")
 depthwise_conv1d = _with_backend(_depthwise.depthwise_conv1d, "gpu")
 depthwise_conv2d = _with_backend(_depthwise.depthwise_conv2d, "gpu")
+depthwise_conv2d_grad_input = _with_backend(_gradients.depthwise_conv2d_grad_input, "gpu")
+depthwise_conv2d_grad_weights = _with_backend(_gradients.depthwise_conv2d_grad_weights, "gpu")
 fully_connected = _with_backend(_convolution.fully_connected, "gpu")
 local_response_norm = _with_backend(_normalization.local_response_norm, "gpu")
 mean = _with_backend(_spatial.mean, "gpu")
@@ -64,6 +67,8 @@ __all__ = [
     "conv2d",
     "depthwise_conv1d",
     "depthwise_conv2d",
+    "depthwise_conv2d_grad_input",
+    "depthwise_conv2d_grad_weights",
     "devices",
     "fully_connected",
     "local_response_norm",

@@ -132,7 +132,11 @@ _OWN = (
 # DESCRIBERS is filled by importing the modules of `ops`.
 OPERATORS: dict[str, Callable[..., Call]] = {
     **{function.__name__: _depthwise(function) for function in RANKS},
-    **{function.__name__: inspect.unwrap(function) for function in DESCRIBERS},
+    **{
+        function.__name__: inspect.unwrap(function)
+        for function in DESCRIBERS
+        if "_grad_" not in function.__name__
+    },
     **{function.__name__: function for function in _OWN},
     **{name: _of_two_floats(name) for name in ("divide", "maximum", "minimum")},
     "slice": rearranging.sliced,

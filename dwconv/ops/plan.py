@@ -69,7 +69,7 @@ class Plan:
         """Run on values that are known to match the spec's inputs."""
         if out is None:
             return join(self._runner.run(values, None, *others), self.output.quant)
-        target = _target(out, self.output, placed(values, *others) if others else values)
+        target = target_of(out, self.output, placed(values, *others) if others else values)
         self._runner.run(values, target, *others)
         return out if target is not out else join(out, self.output.quant)
 
@@ -80,7 +80,7 @@ class Plan:
         return f"Plan(backend={self.backend!r}, kernel={self.kernel!r}, input={self.input})"
 
 
-def _target(out: Tensor, result: TensorInfo, x: Array) -> Array:
+def target_of(out: Tensor, result: TensorInfo, x: Array) -> Array:
     """The array of `out`, if it can take the result."""
     values, quant = (out._values, out._quant) if isinstance(out, QTensor) else (out, None)
     if type(x) is np.ndarray:

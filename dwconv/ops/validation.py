@@ -13,9 +13,10 @@ from dwconv.ops.options import RANKS, read_options
 from dwconv.ops.plan import check_out
 
 
-def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, **options: Any) -> TensorInfo:
+def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, **options: Any) -> Any:
     """The TensorInfo of what `op(*tensors, **options)` would return, or the error that it would raise.
 
+    An operator with two results gives two.
     `op` is an operator or its name. Each tensor, `out` included, is a TensorInfo or the tensor itself.
     Only shapes, types and quantization are looked at, never values.
     """
@@ -26,14 +27,16 @@ def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, *
         raise ArgumentTypeError(f"{operator.__name__}: {error}") from None
     out = arguments.pop("out", None)
     if operator in DESCRIBERS:
-        result: TensorInfo = DESCRIBERS[operator](**arguments).spec.output
+        spec = DESCRIBERS[operator](**arguments).spec
+        result = getattr(spec, "results", spec.output)
     else:
         x, weights = (_parts(name, arguments.pop(name)) for name in ("x", "weights"))
         bias = arguments.pop("bias", None)
         parsed, _ = read_options(operator, arguments)
         result = describe(x, weights, None if bias is None else _parts("bias", bias), parsed).output
     if out is not None:
-        check_out(*_parts("out", out), result)
+        for tensor, info in zip(out, result, strict=False) if isinstance(result, tuple) else [(out, result)]:
+            check_out(*_parts("out", tensor), info)
     return result
 
 

@@ -4,6 +4,7 @@
 // IN_LOCAL_MEMORY: if defined, the kernel works on copies of its tensors there.
 // Tensors are addressed in bytes, and move in packets of up to 16 bytes that are aligned to their size.
 
+#define BFLOAT16 -1
 #define FLOAT16 1
 #define FLOAT32 2
 #define FLOAT64 3
@@ -12,7 +13,7 @@
 #define INT32 6
 #define INT16 7
 #define BYTES_OF(type) \
-    (type == FLOAT64 ? 8 : type == FLOAT16 || type == INT16 ? 2 : type == UINT8 || type == INT8 ? 1 : 4)
+    (type == FLOAT64 ? 8 : type <= FLOAT16 || type == INT16 ? 2 : type == UINT8 || type == INT8 ? 1 : 4)
 #define INPUT_BYTES BYTES_OF(INPUT)
 #define OUTPUT_BYTES BYTES_OF(OUTPUT)
 #define QUANTIZED (INPUT >= UINT8 || OUTPUT >= UINT8)
@@ -106,6 +107,7 @@ INLINE real real_in(const Packet *packet, int index, int type) {
 #if INPUT == FLOAT64
     return as_double(upsample(packet->words[2 * index + 1], packet->words[2 * index]));
 #else
+    if (type == BFLOAT16) return as_float(packet->words[index / 2] >> 16 * (index % 2) << 16);
     if (type == FLOAT16) return widen_half(packet->words[index / 2], index % 2);
     if (type == UINT8 || type == INT8) return byte_less(packet->words[index / 4], index % 4, type == INT8, 0);
     return type == FLOAT32 ? as_float(packet->words[index]) : (float)integer_in(packet, index, type);

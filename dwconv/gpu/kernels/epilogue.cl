@@ -206,6 +206,8 @@ INLINE Packet pack_results(const number *results) {
         packet.words[i] = as_ulong(RESULT(i / 2)) >> 32 * (i % 2);
 #elif OUTPUT == FLOAT16
         packet.words[i] = narrow_to_halves(RESULT(2 * i), RESULT(2 * i + 1));
+#elif OUTPUT == BFLOAT16
+        packet.words[i] = narrow_to_bfloat(RESULT(2 * i)) | narrow_to_bfloat(RESULT(2 * i + 1)) << 16;
 #elif OUTPUT == INT16
         uint lower = (ushort)convert_short_sat((int)RESULT(2 * i));
         packet.words[i] = lower | (uint)(ushort)convert_short_sat((int)RESULT(2 * i + 1)) << 16;

@@ -156,6 +156,12 @@ INLINE uint narrow_to_halves(float lower, float upper) {
 #endif
 }
 
+// To the nearest bfloat16, with ties to even.
+INLINE uint narrow_to_bfloat(float value) {
+    uint bits = as_uint(value);
+    return isnan(value) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
 // Unlike clamp(), it lets NaN through.
 INLINE float clamp_float(float value, float low, float high) {
 #if PTX >= 80

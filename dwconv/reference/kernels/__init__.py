@@ -12,6 +12,7 @@ from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
 from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
 from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
 from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
+from dwconv.core.operators.gradients import GradInputSpec, GradWeightsSpec
 from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
 from dwconv.core.operators.pooling import PoolSpec
 from dwconv.core.operators.rearrangement import RearrangeSpec
@@ -23,6 +24,7 @@ from dwconv.reference.kernels import (
     convolution,
     depthwise,
     elementwise,
+    gradients,
     graph_operators,
     normalization,
     spatial,
@@ -38,6 +40,8 @@ _FORMULAS: dict[type, Callable[..., Any]] = {
     ConvolutionSpec: convolution.convolve,
     FilterTransformSpec: convolution.transform_filters,
     FullyConnectedSpec: convolution.fully_connected,
+    GradInputSpec: gradients.grad_input,
+    GradWeightsSpec: gradients.grad_weights,
     InputTransformSpec: convolution.transform_input,
     LocalResponseSpec: normalization.local_response,
     MeanSpec: spatial.mean,

@@ -16,9 +16,9 @@ import numpy as np
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.stretch import ABSENT
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, picker, shifted, widen_float16
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, is_half, picker, shifted, widened
 from dwconv.cpu.kernels.vector.memory import PartialAccess, Selection, load_first, store, whole_lanes
-from dwconv.cpu.kernels.vector.values import F16, I32, U16, Value, opaque, where
+from dwconv.cpu.kernels.vector.values import I32, U16, Value, opaque, where
 
 
 class Row(NamedTuple):
@@ -37,7 +37,7 @@ class Column(NamedTuple):
 class Fetcher:
     def __init__(self, code: Code, form: Form, partial: PartialAccess | None, padding_byte: Value) -> None:
         self._code, self._form, self._partial = code, form, partial
-        self._dtype = U16 if form.dtype == F16.name else np.dtype(form.dtype)
+        self._dtype = U16 if is_half(np.dtype(form.dtype)) else np.dtype(form.dtype)
         offsets = form.element_offsets()
         self._offsets = offsets - offsets.min()
         self._span = int(self._offsets.max()) + 1
@@ -73,7 +73,7 @@ class Fetcher:
             loaded = [self._load(rows[row], column) for column in columns]
             if self._form.doubled and self._form.quantized:  # widened first, the bytes serve both registers
                 return [opaque(value.astype(FACTOR_DTYPE)) for value in loaded]
-            return [widen_float16(value) for value in loaded] if self._dtype == U16 else loaded
+            return [widened(value, np.dtype(self._form.dtype)) for value in loaded]
 
         @cache
         def vector(first: int) -> Value:

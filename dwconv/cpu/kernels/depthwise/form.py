@@ -96,7 +96,7 @@ class Form(NamedTuple):
 
     @property
     def quantized(self) -> bool:
-        return np.dtype(self.dtype).kind != "f"
+        return np.dtype(self.dtype).kind in "iu"
 
     @property
     def sum_dtype(self) -> np.dtype[np.generic]:

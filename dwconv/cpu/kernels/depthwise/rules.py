@@ -46,7 +46,7 @@ def choose_form(
 def _gains_by_doubling(spec: DepthwiseSpec, form: Form) -> bool:
     """AVX2 widens 16 bytes as cheaply as 8. Floats that wait on memory are best taken a line at a time."""
     slide, width = form.slide, form.width
-    waits_on_memory = form.crowded or (slide.inputs > 1 and form.dtype != "float16")
+    waits_on_memory = form.crowded or (slide.inputs > 1 and not form.dtype.endswith("float16"))
     return (
         (TARGET.vector_bits, slide.style, form.lanes) == (256, "unrolled", Lanes(1, width, 1, 0, 1))
         and (form.factors == 2 if form.quantized else waits_on_memory)

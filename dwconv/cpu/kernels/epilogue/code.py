@@ -13,13 +13,12 @@ from dwconv.cpu.kernels.vector.instructions import (
     multiply_add_toward_zero,
     multiply_high,
     narrow_to_bytes,
-    narrow_to_float16,
+    narrowed,
     round_to_even,
     unpacked_order,
 )  # fmt: skip
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
-    F16,
     F32,
     F64,
     I32,
@@ -84,7 +83,7 @@ class Finisher:
     def _activate(self, total: Value) -> Value:
         a, b = (parameter.astype(total.dtype) for parameter in self._settings.parameters)
         result = FUNCTIONS[self._form.function](total, a, b)
-        return narrow_to_float16(result) if self._form.dtype == F16.name else result
+        return narrowed(result, np.dtype(self._form.dtype))
 
     def narrow(self, scaled: list[Value]) -> list[Value]:
         form, settings = self._form, self._settings

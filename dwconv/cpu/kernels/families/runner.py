@@ -27,12 +27,16 @@ from dwconv.cpu.kernels.families import (
 )
 from dwconv.cpu.kernels.families.bands import in_bands
 from dwconv.cpu.kernels.families.gemm import planar
+from dwconv.cpu.kernels.families.gradients import inputs as grad_input
+from dwconv.cpu.kernels.families.gradients import weights as grad_weights
 from dwconv.cpu.kernels.families.methods import with_method
 from dwconv.cpu.kernels.steps import Step
 
 _FAMILIES: dict[type, Callable[[Any], list[Step]]] = {
     stages.ArgMax: argmax.steps,
     stages.Gemm: gemm.steps,
+    stages.GradInput: grad_input.steps,
+    stages.GradWeights: grad_weights.steps,
     stages.Map: mapping.steps,
     stages.Reduce: reduce.steps,
     stages.Softmax: short_softmax.steps,

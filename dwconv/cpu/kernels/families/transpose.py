@@ -7,6 +7,7 @@ import numpy as np
 from dwconv.core.stages import Transpose
 from dwconv.cpu.kernels.families import interleave
 from dwconv.cpu.kernels.steps import Step, Task, kernel
+from dwconv.cpu.kernels.vector.instructions import transposed
 from dwconv.cpu.kernels.vector.memory import load, prefetch, store
 from dwconv.cpu.kernels.vector.values import at_most, lanes_of
 
@@ -35,8 +36,6 @@ def steps(stage: Transpose) -> list[Step]:
 @kernel
 def _write(task: Task, form: tuple[int, int]) -> None:
     code, job, (y, x), (size, side) = task.code, task.job(_Job), task.buffers(2), form
-    low = [lane // 2 + lane % 2 * side for lane in range(side)]
-    high = [lane + side // 2 for lane in low]
     with code.loop(task.first, task.end) as index:
         rest, left = index // job.column_blocks, index % job.column_blocks * _BLOCK
         matrix, top = rest // job.row_blocks * job.rows * job.columns, rest % job.row_blocks * _BLOCK
@@ -54,8 +53,5 @@ def _write(task: Task, form: tuple[int, int]) -> None:
             ]
             for line in range(side):
                 prefetch(source + job.columns * size * line + _BLOCK * size, level=2)
-            for _ in range(side.bit_length() - 1):
-                pairs = zip(tile[: side // 2], tile[side // 2 :], strict=True)
-                tile = [a.shuffle(lanes, b) for a, b in pairs for lanes in (low, high)]
-            for line, vector in enumerate(tile):
+            for line, vector in enumerate(transposed(tile)):
                 store(target + job.rows * size * line, vector)

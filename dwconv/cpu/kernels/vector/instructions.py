@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
+from dwconv.core.tensor import is_float
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, pointer, store
@@ -258,7 +259,44 @@ def gather_near(address: Value, dtype: DType, index: Value, registers: int) -> V
     return intrinsic(f"x86.avx512.vpermi2var.{two}.512", dtype, lanes, parts[0], index, parts[1])
 
 
-def widen_float16(bits: Value) -> Value:
+def is_half(dtype: DType) -> bool:
+    """float16 or bfloat16. Both are held as uint16."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def widened(bits: Value, dtype: DType) -> Value:
+    """What was loaded from a tensor of `dtype`, with 16-bit floats as float32."""
+    if not is_half(dtype):
+        return bits
+    if dtype == F16:
+        return _widen_float16(bits)
+    # LLVM's own bfloat crashes on AVX2.
+    wide = (bits.astype(U32) << 16).view(F32)
+    return opaque(wide) if 128 <= 32 * len(wide) <= TARGET.vector_bits else wide
+
+
+def narrowed(value: Value, dtype: DType) -> Value:
+    """The reverse of `widened`, to the nearest."""
+    if not is_half(dtype):
+        return value
+    if dtype == F16:
+        return _narrow_to_float16(value)
+    bits = value.view(U32)
+    return (where(value.equals(value), bits + 0x7FFF + (bits >> 16 & 1), 0x7FC00000) >> 16).astype(U16)
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """A square, whose side is a power of two."""
+    side = len(rows)
+    low = [lane // 2 + lane % 2 * side for lane in range(side)]
+    high = [lane + side // 2 for lane in low]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+        rows = [a.shuffle(lanes, b) for a, b in pairs for lanes in (low, high)]
+    return rows
+
+
+def _widen_float16(bits: Value) -> Value:
     """float16, held as uint16, to float32."""
     if TARGET.converts_float16:
         wide = bits.view(F16).astype(F32)
@@ -272,7 +310,7 @@ def widen_float16(bits: Value) -> Value:
     return (where(size < 0x400, subnormal, normal) | (wide & 0x8000) << 16).view(F32)
 
 
-def narrow_to_float16(value: Value) -> Value:
+def _narrow_to_float16(value: Value) -> Value:
     """float32 to the nearest float16, held as uint16."""
     if TARGET.converts_float16:
         return value.astype(F16).view(U16)

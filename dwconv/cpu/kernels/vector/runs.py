@@ -6,9 +6,9 @@ from typing import NamedTuple
 from dwconv.core.buffers import CACHE_LINE
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import widen_float16
+from dwconv.cpu.kernels.vector.instructions import is_half, widened
 from dwconv.cpu.kernels.vector.memory import first_lanes, load, masked_load, masked_store, prefetch, store
-from dwconv.cpu.kernels.vector.values import F16, I32, U16, DType, Operand, Value, at_most, constant, where
+from dwconv.cpu.kernels.vector.values import I32, U16, DType, Operand, Value, at_most, constant, where
 
 
 class Span(NamedTuple):
@@ -19,13 +19,13 @@ class Span(NamedTuple):
     mask: Value | None = None
 
     def load(self, base: Value, dtype: DType) -> Value:
-        """float16 comes as float32, and a missing element as 0."""
-        held, address = U16 if dtype == F16 else dtype, base + self.start * dtype.itemsize
+        """16-bit floats come as float32, and a missing element as 0."""
+        held, address = U16 if is_half(dtype) else dtype, base + self.start * dtype.itemsize
         if self.mask is None:
             values = load(address, held, self.lanes)
         else:
             values = masked_load(address, self.mask, constant(base.builder, 0, held, self.lanes))
-        return widen_float16(values) if dtype == F16 else values
+        return widened(values, dtype)
 
     def load_centred(self, base: Value, dtype: DType, zero: Value, work: DType) -> Value:
         """As `work`, and integers less their zero point."""

@@ -18,6 +18,7 @@ from dwconv.core.tensor import Array, placed
 from dwconv.gpu import _fork
 from dwconv.gpu.kernels import arrays, transfer
 from dwconv.gpu.kernels.device import Device
+from dwconv.gpu.kernels.families.gradients import grad_input_steps, grad_weights_steps
 from dwconv.gpu.kernels.families.lines import argmax_steps, reduce_steps, softmax_steps
 from dwconv.gpu.kernels.families.mapping import map_steps, transpose_steps
 from dwconv.gpu.kernels.families.methods import with_method
@@ -30,6 +31,8 @@ from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_
 _FAMILIES: dict[type, Callable[[Any, Device], list[Step]]] = {
     stages.ArgMax: argmax_steps,
     stages.Gemm: product_steps,
+    stages.GradInput: grad_input_steps,
+    stages.GradWeights: grad_weights_steps,
     stages.Map: map_steps,
     stages.Reduce: reduce_steps,
     stages.Softmax: softmax_steps,

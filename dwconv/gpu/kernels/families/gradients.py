@@ -1,0 +1,94 @@
+"""The host's side of grad_input.cl and grad_weights.cl."""
+
+import math
+
+from dwconv.core.operators.reduction import reduce_axes
+from dwconv.core.stages import Buffer, GradInput, GradWeights, Reduce, Sliding, Transpose
+from dwconv.gpu.kernels.device import Device
+from dwconv.gpu.kernels.families.lines import reduce_steps
+from dwconv.gpu.kernels.families.mapping import transpose_steps
+from dwconv.gpu.kernels.families.step import Step, lanes_for, longs, radices
+
+_MOST_COLUMNS = 8
+_MOST_TAPS = 32
+_MOST_SUMS = 40
+"""Of a work-item, in registers."""
+_PIECE = 64
+_ITEMS = 2**17
+"""Enough for a large device. It does not follow the device, so that the order of the sums does not."""
+
+
+def _defines(sliding: Sliding) -> dict[str, object]:
+    return {
+        "COPIES": sliding.multiplier,
+        "STRIDE": sliding.columns.stride,
+        "DILATION": sliding.columns.dilation,
+    }
+
+
+def grad_input_steps(stage: GradInput, device: Device) -> list[Step]:
+    sliding, itemsize, window = stage.sliding, stage.weights.dtype.itemsize, stage.sliding.columns
+    is_planar, is_small = (
+        not sliding.channels_last,
+        window.stride <= _MOST_COLUMNS and window.kernel <= _MOST_TAPS,
+    )
+    lanes = 1 if is_planar else lanes_for(itemsize, sliding.channels)
+    columns = window.stride * max(4 // window.stride, 1) if is_small else 1
+    planes, packets = (sliding.channels, 1) if is_planar else (1, sliding.channels // lanes)
+    sizes = (packets, -(-window.size // columns), sliding.rows.size, planes)
+    count = sliding.batch * math.prod(sizes)
+    defines = _defines(sliding) | {
+        "LANES": lanes,
+        "COLUMNS": columns,
+        "STORE_RUN": lanes_for(itemsize, columns, window.size) if is_planar else 1,
+        "TAPS": window.kernel * is_small,
+        "BEFORE": window.before,
+        "ROW_STRIDE": sliding.rows.stride,
+        "PLANAR": int(is_planar),
+    }
+    geometry = longs(count, sliding.channels, *sliding.rows, *window) + radices(*sizes)
+    buffers = (stage.target, stage.source, stage.weights)
+    return [Step(device, ["gradients", "grad_input"], defines, buffers, geometry).over_items(count)]
+
+
+def grad_weights_steps(stage: GradWeights, device: Device) -> list[Step]:
+    sliding, target, steps, inputs = stage.sliding, stage.target, [], [stage.x, stage.gradient]
+    rows, columns = sliding.rows, sliding.columns
+    for index, pixels in enumerate((rows.size * columns.size, rows.out * columns.out)):
+        channels = inputs[index].size // (sliding.batch * pixels)
+        if not sliding.channels_last and min(channels, pixels) > 1:
+            turned = Buffer(inputs[index].dtype, inputs[index].size)
+            steps += transpose_steps(
+                Transpose(sliding.batch, channels, pixels, inputs[index], turned), device
+            )
+            inputs[index] = turned
+
+    lanes = lanes_for(target.dtype.itemsize, sliding.channels)
+    room = _MOST_SUMS * 4 // target.dtype.itemsize // max(lanes, 2)
+    tiles_across = -(-columns.kernel // room)
+    tap_columns = -(-columns.kernel // tiles_across)
+    tap_rows = max(count for count in range(1, room // tap_columns + 1) if rows.kernel % count == 0)
+    sizes = (sliding.channels // lanes, sliding.multiplier, tiles_across, rows.kernel // tap_rows)
+    pieces = -(-columns.out // _PIECE)
+    lines = sliding.batch * rows.out * pieces
+    # Each part's sums go through memory once more, so it has several pixels for each tap.
+    least = -(-2 * rows.kernel * columns.kernel // min(columns.out, _PIECE))
+    chunk = min(max(lines * math.prod(sizes) // _ITEMS, least), 2**16 // min(columns.out, _PIECE))
+    parts = -(-lines // chunk)
+    count, partial = parts * math.prod(sizes), Buffer(target.dtype, parts * target.size)
+    geometry = longs(count, sliding.channels, lines, chunk, _PIECE, *rows, *columns) + radices(
+        *sizes, pieces, rows.out
+    )
+    defines = _defines(sliding) | {
+        "LANES": lanes,
+        "TAP_ROWS": tap_rows,
+        "TAP_COLUMNS": tap_columns,
+        "PIXELS": 4,
+    }
+    steps.append(
+        Step(device, ["gradients", "grad_weights"], defines, (partial, *inputs), geometry).over_items(count)
+    )
+    for each in reduce_axes("sum", (parts, target.size), (0,), partial, target, 0):
+        assert isinstance(each, Reduce)
+        steps += reduce_steps(each, device)
+    return steps

@@ -1,0 +1,137 @@
+import copy
+import io
+import logging
+import pickle
+from unittest import mock
+
+import pytest
+
+import dwconv
+
+torch = pytest.importorskip("torch")
+convert = pytest.importorskip("dwconv.torch").convert
+nn = torch.nn
+pytestmark = pytest.mark.cpu
+X = torch.linspace(-2, 2, 2 * 3 * 8 * 9).reshape(2, 3, 8, 9).sin()
+
+
+class Block(nn.Sequential):
+    def __init__(self, channels):
+        super().__init__(
+            nn.Conv2d(channels, channels, 3, padding=1, groups=channels), nn.BatchNorm2d(channels), nn.ReLU6()
+        )
+
+
+def networks(**options):
+    """A converted one, and its twin."""
+    torch.manual_seed(0)
+    network = nn.Sequential(
+        nn.Conv2d(3, 4, 1), Block(4), nn.Flatten(2), nn.Conv1d(4, 8, 4, groups=4, bias=False)
+    )
+    for tensor in network[1][1].state_dict().values():
+        tensor.copy_(torch.rand(tensor.shape) + 0.5)
+    return convert(copy.deepcopy(network), **options).eval(), network.eval()
+
+
+@pytest.fixture
+def calls():
+    with mock.patch.object(dwconv, "depthwise_conv2d", wraps=dwconv.depthwise_conv2d) as function:
+        yield function.call_args_list
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_parameters_and_keys_stay_and_swaps_are_logged(caplog, fuse):
+    _, network = networks()
+    parameters, keys = list(network.parameters()), list(network.state_dict())
+    with caplog.at_level(logging.INFO, "dwconv.torch"):
+        assert convert(convert(network, fuse=fuse), fuse=fuse) is network
+    assert all(a is b for a, b in zip(network.parameters(), parameters, strict=True))
+    assert list(network.state_dict()) == keys
+    expected = ["swapped '1.0'", "swapped '3'", "fused in '1'"][: 2 + fuse]
+    assert [message.split(":")[0] for message in caplog.messages] == expected
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_steps_of_training_agree(calls, fuse, training):
+    pair = networks(fuse=fuse)
+    for network in pair:
+        optimizer = torch.optim.SGD(network.train(training).parameters(), 0.1)
+        for _ in range(2):
+            optimizer.zero_grad()
+            network(X).square().mean().backward()
+            optimizer.step()
+    assert len(calls) == 4
+    torch.testing.assert_close(*(network.state_dict() for network in pair))
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@torch.no_grad()
+def test_changes_through_data_are_never_stale(calls, fuse):
+    pair = networks(fuse=fuse)
+    for _ in range(2):
+        torch.testing.assert_close(*(network(X) for network in pair))
+        for network in pair:
+            network[1][0].weight.data.mul_(-2)
+            network[1][1].running_mean.data.add_(0.3)
+    assert calls[0].kwargs["activation"] == ("relu6" if fuse else None)
+
+
+@torch.no_grad()
+def test_a_hook_keeps_its_layer_unfused():
+    seen, pair = [], networks(fuse=True)
+    for network in pair:
+        network[1][1].register_forward_hook(lambda layer, inputs, output: seen.append(inputs[0]))
+        network(X)
+    torch.testing.assert_close(*seen)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("rank", [1, 2])
+def test_padding_modes(calls, mode, rank):
+    layer = (nn.Conv1d, nn.Conv2d)[rank - 1](3, 3, 3, padding=2, groups=3, padding_mode=mode)
+    x = X if rank == 2 else X.flatten(2)
+    torch.testing.assert_close(layer(x), convert(layer)(x))
+    assert len(calls) == 1
+
+
+def test_a_subclass_is_left_alone(caplog):
+    class Standardized(nn.Conv2d):
+        pass
+
+    with caplog.at_level(logging.INFO, "dwconv.torch"):
+        assert type(convert(Standardized(2, 2, 3, groups=2))) is Standardized
+    assert "left '' alone" in caplog.text
+    with pytest.raises(dwconv.DwconvError, match=r"module must be a torch\.nn\.Module"):
+        convert("model.pt")
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_copies_and_pickles(fuse):
+    network = convert(nn.Sequential(*networks()[1][1]).eval(), fuse=fuse)
+    for twin in (copy.deepcopy(network), pickle.loads(pickle.dumps(network))):
+        assert type(twin) is type(network)
+        torch.testing.assert_close(twin(X[:, [0, 1, 2, 0]]), network(X[:, [0, 1, 2, 0]]))
+
+
+@pytest.mark.parametrize(("fuse", "dynamic"), [(False, True), (True, False)])
+def test_compile_in_one_graph(calls, fuse, dynamic):
+    network, twin = networks(fuse=fuse)
+    results = []
+    for each, function in ((network, torch.compile(network, fullgraph=True, dynamic=dynamic)), (twin, twin)):
+        y = function(X)
+        results.append([y, *torch.autograd.grad(y.sum(), list(each.parameters()))])
+    assert len(calls) == 2
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_export_with_an_open_batch(fuse):
+    (network, twin), saved = networks(fuse=fuse), io.BytesIO()
+    program = torch.export.export(network, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert str(program.graph).count("dwconv.conv2d") == 2
+    torch.export.save(program, saved)
+    saved.seek(0)
+    torch.testing.assert_close(
+        torch.export.load(saved).module()(X.repeat(3, 1, 1, 1)), twin(X.repeat(3, 1, 1, 1))
+    )
