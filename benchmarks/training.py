@@ -1,4 +1,4 @@
-"""Times forward plus backward in PyTorch, with and without `dwconv.torch.convert`: layers, and whole models."""
+"""Times forward plus backward in PyTorch, with and without `dwconv.torch.convert`, on layers or models."""
 
 import argparse
 import copy
@@ -112,6 +112,13 @@ def convnext_block(channels: int) -> nn.Module:
     )
 
 
+def copies(x: torch.Tensor, shrinking: int) -> float:
+    """ms to copy what the three passes must read and write: each has a tensor like x and one like the result."""
+    source = x.flatten()[: x.numel() * (shrinking + 1) // (2 * shrinking)]
+    target = source.clone()
+    return 3 * min(one_round(lambda: target.copy_(source)) for _ in range(3)) / 1000
+
+
 def layers_table(args: argparse.Namespace) -> str:
     rows = []
     for layer in tqdm([layer for suite in args.suites for layer in SUITES[suite]], disable=None):
@@ -119,7 +126,7 @@ def layers_table(args: argparse.Namespace) -> str:
         for name in _FORMATS:
             theirs, ours = contest(module_of(layer), in_format(x, name), args.rounds)
             row |= {f"{name}, ms": ours, f"{name}, ratio": theirs / ours}
-        rows.append(row)
+        rows.append(row | {"ratio of copies": theirs / copies(x, layer.stride**layer.rank)})
     means = {key: statistics.geometric_mean(row[key] for row in rows) for key in rows[0] if "ratio" in key}
     return tabulate([*rows, {"layer": "geometric mean"} | means], "keys", "github", floatfmt=".2f")
 

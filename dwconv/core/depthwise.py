@@ -118,7 +118,7 @@ class DepthwiseSpec:
 
 
 def _as_known(info: TensorInfo) -> TensorInfo:
-    """Only this operator takes bfloat16, so the checks that it shares with others see float16 in its place."""
+    """Only this operator takes bfloat16, so the checks that it shares see float16 in its place."""
     return TensorInfo(info.shape, np.float16) if is_bfloat16(info.dtype) else info
 
 

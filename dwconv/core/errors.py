@@ -30,4 +30,4 @@ class DeviceError(DwconvError, RuntimeError):
 
 
 class OutOfMemoryError(MemoryError, DwconvError):
-    """The result does not fit in the host's memory. With its bases in the other order, Dask cannot send it."""
+    """The result does not fit in the host's memory. Dask cannot send it if its bases change places."""

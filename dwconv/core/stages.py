@@ -73,7 +73,7 @@ class Map(NamedTuple):
     | saturating_add, ... | integers | |
     | aligned_add | the sum of two aligned 8-bit values | an `Alignment` for each |
     | centred_multiply | (a - zero) * (b - zero) | two zero points |
-    | root, exp, divide, maximum, minimum | of floats | |
+    | root, exp, log, divide, maximum, minimum | of floats | |
     | prelu | x, or x * b where it is negative | |
     | steps | x / b, rounded as IEEE has it, and 0 for NaN. c is 1 / b. | |
     | snap, snap_symmetric | the nearest of int8's steps over the range from -c to b, widened to hold 0 | |

@@ -82,9 +82,12 @@ def argmax(x: Tensor, axis: int, *, keepdims: bool = False, dtype: DTypeLike = "
     return _call(argmax_spec, [values], *options)
 
 
-def exp(x: Tensor) -> Call:
-    values = operand("x", x)
-    return Call(cached(function_spec, "exp", (values.info,), Ending()), [values], "auto", None)
+def _of_one_float(function: str) -> Callable[..., Call]:
+    def describe_call(x: Tensor) -> Call:
+        values = operand("x", x)
+        return Call(cached(function_spec, function, (values.info,), Ending()), [values], "auto", None)
+
+    return describe_call
 
 
 def _of_two_floats(function: str) -> Callable[..., Call]:
@@ -125,7 +128,7 @@ def fully_connected(
 
 
 _OWN = (
-    *(fully_connected, quantize, dequantize, cast, snap, lookup, prelu, argmax, exp),
+    *(fully_connected, quantize, dequantize, cast, snap, lookup, prelu, argmax),
     *(rearranging.reshape, rearranging.squeeze, rearranging.transpose, rearranging.pad),
     *(rearranging.space_to_batch, rearranging.batch_to_space),
 )
@@ -138,13 +141,14 @@ OPERATORS: dict[str, Callable[..., Call]] = {
         if "_grad_" not in function.__name__
     },
     **{function.__name__: function for function in _OWN},
+    **{name: _of_one_float(name) for name in ("exp", "log")},
     **{name: _of_two_floats(name) for name in ("divide", "maximum", "minimum")},
     "slice": rearranging.sliced,
 }
 
 ELEMENTWISE = frozenset(
     {"activation", "add", "subtract", "multiply", "divide", "maximum", "minimum", "exp", "prelu", "lookup"}
-    | {"quantize", "dequantize", "requantize", "cast"}
+    | {"log", "quantize", "dequantize", "requantize", "cast"}
 )
 """Each result depends on the inputs at its own index alone."""
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d")

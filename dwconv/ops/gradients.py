@@ -28,7 +28,8 @@ def _options(
     weights_layout: Any,
 ) -> DepthwiseOptions:
     return parse_options(
-        2, stride, padding, dilation, multiplier, ceil_mode, "constant", layout, weights_layout, None, None, "tflite"
+        2, stride, padding, dilation, multiplier, ceil_mode, "constant",
+        layout, weights_layout, None, None, "tflite"
     )  # fmt: skip
 
 

@@ -40,5 +40,5 @@ def convert(module: Module, *, fuse: bool = False) -> Module:
             ]
             if found:
                 _LOG.info("fused in %r: %s", name, ", ".join(type(each).__name__ for each in found))
-                chain.__class__ = fusing(type(chain))
+                chain.__class__ = fusing(chain.__class__)
     return module

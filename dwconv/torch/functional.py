@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dwconv.core.geometry import MAX_PADDING
-from dwconv.torch.operators import result_size
+from dwconv.torch.operators import convolution, result_size
 
 Sizes = int | Sequence[int]
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -23,7 +23,7 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """`torch.nn.functional.conv2d`. The result has the memory format of `input`."""
-    arguments = (input, weight, bias, stride, padding, dilation, groups)
+    arguments: Any = (input, weight, bias, stride, padding, dilation, groups)
     result = convolve(2, *arguments)
     return torch.nn.functional.conv2d(*arguments) if result is None else result
 
@@ -38,7 +38,7 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor:
     """`torch.nn.functional.conv1d`. The result has its channels last in memory if `input` has."""
-    arguments = (input, weight, bias, stride, padding, dilation, groups)
+    arguments: Any = (input, weight, bias, stride, padding, dilation, groups)
     result = convolve(1, *arguments)
     return torch.nn.functional.conv1d(*arguments) if result is None else result
 
@@ -79,7 +79,7 @@ def convolve(
     images = images if is_batched else images.unsqueeze(0)
     if rank == 1:
         images, weight = images.unsqueeze(2), weight.unsqueeze(2)
-    y: Tensor = torch.ops.dwconv.conv2d.default(images, weight, bias, *window, activation)
+    y: Tensor = convolution(images, weight, bias, *window, activation)
     y = y.squeeze(2) if rank == 1 else y
     return y if is_batched else y.squeeze(0)
 
@@ -88,7 +88,7 @@ def _are_plain(tensors: list[Tensor]) -> bool:
     """Custom operators have no forward-mode or `torch.func` gradients, and a trace could not be exported."""
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return False
-    if torch.jit.is_tracing() or not all(isinstance(tensor, Tensor) for tensor in tensors):  # type: ignore[no-untyped-call, attr-defined, unused-ignore]
+    if torch.jit.is_tracing() or not all(isinstance(tensor, Tensor) for tensor in tensors):
         return False
     if not torch.compiler.is_compiling() and any(
         type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors

@@ -81,10 +81,10 @@ def _new(base: type) -> Any:
 
 
 @functools.cache
-def fusing(base: type) -> type:
+def fusing(base: Any) -> type:
     """The subclass that folds. It pickles by its base, since it has no name of its own to be found by."""
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
-        return _new, (base,), self.__getstate__()  # type: ignore[no-untyped-call, unused-ignore]
+        return _new, (base,), self.__getstate__()
 
     return type(base.__name__, (base,), {"forward": _forward, "__reduce_ex__": reduce})

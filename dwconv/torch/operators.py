@@ -3,7 +3,7 @@
 Each is linear in both of its tensors, so their gradients are one another, to any order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from dwconv.core.threads import suggest_threads
 
 
 def _is_channels_last(x: Tensor) -> bool:
-    return x.stride(1) == 1 and x.shape[1] > 1 and x.shape[2] * x.shape[3] > 1
+    return bool(x.stride(1) == 1 and x.shape[1] > 1 and x.shape[2] * x.shape[3] > 1)
 
 
 def _empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
@@ -65,8 +65,7 @@ def _new_result(
     return _empty(x, (x.shape[0], weight.shape[0], *sizes), _is_channels_last(x))
 
 
-@torch.library.custom_op("dwconv::conv2d", mutates_args=(), device_types="cpu")
-def convolution(
+def _convolution(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -100,8 +99,7 @@ def _new_grad_input(
     return _empty(gradient, shape, channels_last)
 
 
-@torch.library.custom_op("dwconv::conv2d_grad_input", mutates_args=(), device_types="cpu")
-def grad_input(
+def _grad_input(
     gradient: Tensor,
     weight: Tensor,
     shape: Sequence[int],
@@ -130,8 +128,7 @@ def _new_grad_weights(
     return x.new_empty(shape, dtype=dtype), x.new_empty(shape[:1], dtype=dtype)
 
 
-@torch.library.custom_op("dwconv::conv2d_grad_weights", mutates_args=(), device_types="cpu")
-def grad_weights(
+def _grad_weights(
     x: Tensor,
     gradient: Tensor,
     shape: Sequence[int],
@@ -181,10 +178,37 @@ def _through_grad_weights(ctx: Any, of_weight: Tensor, of_bias: Tensor) -> tuple
     return of_x, convolution(x, of_weight, of_bias, *ctx.window, None), *[None] * 4
 
 
-for _operator, _fake, _backward in (
-    (convolution, _new_result, _through_convolution),
-    (grad_input, _new_grad_input, _through_grad_input),
-    (grad_weights, _new_grad_weights, _through_grad_weights),
-):
-    _operator.register_fake(_fake)
-    _operator.register_autograd(_backward, setup_context=_save)
+def _register(
+    name: str, compute: Callable[..., Any], fake: Callable[..., Any], backward: Callable[..., Any]
+) -> Any:
+    operator = torch.library.custom_op(f"dwconv::{name}", compute, mutates_args=(), device_types="cpu")
+    operator.register_fake(fake)
+    operator.register_autograd(backward, setup_context=_save)
+
+    class Eager(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            _save(ctx, inputs, None)
+            return compute(*inputs)
+
+    Eager.backward, Eager._backward_cls.__name__ = staticmethod(backward), f"dwconv_{name}_backward"
+
+    def call(*inputs: Any) -> Any:
+        # The dispatcher takes longer than a small layer, so it is only used where something watches it.
+        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or not is_plain(*inputs[:2]):
+            return operator(*inputs)
+        return Eager.apply(*inputs) if torch.is_grad_enabled() else compute(*inputs)
+
+    return call
+
+
+def is_plain(*tensors: Tensor) -> bool:
+    """Not a subclass, nor batched by `vmap`."""
+    return all(
+        type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor) for tensor in tensors
+    )
+
+
+convolution = _register("conv2d", _convolution, _new_result, _through_convolution)
+grad_input = _register("conv2d_grad_input", _grad_input, _new_grad_input, _through_grad_input)
+grad_weights = _register("conv2d_grad_weights", _grad_weights, _new_grad_weights, _through_grad_weights)

@@ -99,9 +99,11 @@ def test_functions_of_two_floats(backend, operator):
     np.testing.assert_allclose(run(backend, operator, x, other), function(x, other), 4e-7, strict=True)
 
 
-def test_exp(backend):
+def test_exp_and_log(backend):
     x = 80 * random(301)
     np.testing.assert_allclose(run(backend, "exp", x), np.exp(x), 1e-6, strict=True)
+    np.testing.assert_allclose(run(backend, "log", np.exp(x)), x, 1e-6, 1e-6, strict=True)
+    assert_identical(run(backend, "log", np.float32([0, -1, np.inf])), np.float32([-np.inf, np.nan, np.inf]))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])

@@ -91,7 +91,7 @@ UNARY = (
 )
 ARITHMETIC = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "PRELU")
 ON_FLOATS = {
-    **{name: ([], SHAPE, None) for name in (*UNARY, "ABS", "SQUARE", "NEG", "EXP")},
+    **{name: ([], SHAPE, None) for name in (*UNARY, "ABS", "SQUARE", "NEG", "EXP", "LOG_SOFTMAX")},
     **{name: ([random(6, 8, seed=1)], SHAPE, None) for name in ARITHMETIC},
     "LEAKY_RELU": ([], SHAPE, options("LeakyRelu", alpha=0.3)),
     "POW": ([np.float32([2])], SHAPE, None),
@@ -199,6 +199,24 @@ def test_multipliers_beside_a_tie(path, name, slope):
         slopes = [QTensor(np.ones(256, "int8"), 0.3)] * (name == "PRELU")
         apply(graph, name, slopes, x.shape, ON_FLOATS[name][2])
         assert_as_litert(graph, path, x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize(("padding", "size"), [(0, (8, 17)), (1, (10, 17))])
+def test_a_transposed_convolution(path, dtype, padding, size):
+    rng = np.random.default_rng(0)
+    graph, weights = Graph(x := tensor(rng, SHAPE, dtype)), tensor(rng, (5, 4, 2, 8), dtype)
+    bias = random(5)
+    if dtype == "int8":
+        weights = QTensor(weights.values, rng.uniform(0.01, 0.02, 5), axis=0)
+    if dtype != "float32":
+        graph.quant = Quantization(0.1, 9)
+        bias = QTensor(np.arange(5, dtype="i4") * 999, x.scale * weights.scale, axis=weights.axis)
+    constants = [graph.constant(values(each), getattr(each, "quant", None)) for each in (weights, bias)]
+    source, graph.last = graph.last, graph.constant(np.int32([2, *size, 5]))
+    given = options("TransposeConv", padding=padding, strideW=3, strideH=2)
+    graph.apply("TRANSPOSE_CONV", [constants[0], source, constants[1]], (2, *size, 5), given)
+    assert_as_litert(graph, path, x)
 
 
 def test_float16_weights_are_widened_when_loading(path):

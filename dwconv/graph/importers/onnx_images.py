@@ -9,7 +9,7 @@ import numpy as np
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.core.operators.resize import SAMPLINGS, nearest_taps
 from dwconv.core.tensor import join
-from dwconv.graph.importers import common
+from dwconv.graph.importers import common, composites
 from dwconv.graph.importers.common import data_of, integers
 from dwconv.graph.importers.onnx_values import Operator
 from dwconv.graph.nodes import Value
@@ -64,6 +64,29 @@ def convolution(op: Operator) -> Value:
         if groups == x.shape[1] and (groups > 1 or weights.shape[0] == 1):
             return op.graph.depthwise_conv2d(x, weights, bias, weights_layout="torch", **options, **op.ending)
         return op.graph.conv2d(x, weights, bias, groups=groups, **options, **op.ending)
+
+    return _as_images(op, apply)
+
+
+def transposed_convolution(op: Operator) -> Value:
+    if set(op.get("dilations", [1])) != {1} or op.get("output_shape") is not None:
+        raise UnsupportedOperatorError("with dilation or output_shape")
+    op.insist("auto_pad", "NOTSET", "VALID", "")
+    data, groups, stride = data_of(op.input(1), "weights"), op.get("group", 1), _pair(op, "strides")
+
+    def apply(x: Value) -> Value:
+        filters = data if data.ndim == 4 else data[:, :, None]
+        kernel, rank = filters.shape[2:], len(op.x.shape) - 2
+        filters = filters.reshape(groups, -1, *filters.shape[1:]).transpose(3, 4, 1, 0, 2)
+        weights = Value.of(op.input(1).name, filters.reshape(*filters.shape[:3], -1))
+        numbers = [*op.get("pads", [0] * 2 * rank), *op.get("output_padding", [0] * rank)]
+        before, after, extra = np.pad(np.reshape(numbers, (3, rank)), ((0, 0), (2 - rank, 0)))
+        size = (np.subtract(x.shape[2:], 1) * stride + kernel + extra - before - after).tolist()
+        images = op.graph.transpose(x, (0, 2, 3, 1))
+        y = composites.transposed_convolution(
+            op.graph, images, weights, op.optional(2), stride, before.tolist(), size, groups
+        )
+        return op.graph.transpose(y, (0, 3, 1, 2))
 
     return _as_images(op, apply)
 

@@ -13,7 +13,7 @@ from dwconv.core.arguments import axis_of
 from dwconv.core.errors import UnsupportedOperatorError
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import join
-from dwconv.graph.importers import common, onnx_images
+from dwconv.graph.importers import common, composites, onnx_images
 from dwconv.graph.importers.common import data_of, integers
 from dwconv.graph.importers.onnx_values import Operator, dtype_of
 from dwconv.graph.nodes import Value
@@ -79,14 +79,15 @@ def _clip(op: Operator) -> Value:
     return common.clamp(op.graph, op.x, bounds[0], bounds[1], **op.ending)
 
 
-def _softmax(op: Operator) -> Value:
+def _softmax(op: Operator, in_logs: bool = False) -> Value:
     """Before opset 13 it runs over all the axes from `axis` on."""
     x = op.x
     axis = axis_of("axis", op.get("axis", -1 if op.opset >= 13 else 1), x.shape)
+    along = partial(composites.log_softmax, op.graph) if in_logs else partial(op.graph.softmax, **op.ending)
     if op.opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
-        return op.graph.softmax(x, axis, **op.ending)
+        return along(x, axis)
     lines = op.graph.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    return op.graph.reshape(op.graph.softmax(lines, **op.ending), x.shape)
+    return op.graph.reshape(along(lines, -1), x.shape)
 
 
 def _argmax(op: Operator) -> Value:
@@ -216,6 +217,7 @@ _REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "Re
 
 TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "Conv": onnx_images.convolution,
+    "ConvTranspose": onnx_images.transposed_convolution,
     "Gemm": _gemm,
     "MatMul": lambda op: op.graph.fully_connected(op.x, _transposed(op.input(1)), **op.ending),
     "MaxPool": partial(onnx_images.pool, "max"),
@@ -239,10 +241,12 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "Clip": _clip,
     "PRelu": lambda op: op.graph.prelu(op.x, op.input(1)),
     "Exp": lambda op: op.graph.exp(op.x),
+    "Log": lambda op: op.graph.log(op.x),
     "Neg": _negate,
     "Reciprocal": lambda op: op.graph.divide(1.0, op.x),
     "Pow": lambda op: common.power(op.graph, op.x, op.input(1)),
     "Softmax": _softmax,
+    "LogSoftmax": partial(_softmax, in_logs=True),
     "ArgMax": _argmax,
     "Cast": lambda op: common.cast(op.graph, op.x, dtype_of(op.required("to"))),
     "CastLike": lambda op: common.cast(op.graph, op.x, op.input(1).dtype),

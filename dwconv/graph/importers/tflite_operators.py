@@ -10,10 +10,11 @@ import numpy as np
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import axis_of, integer
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
+from dwconv.core.geometry import place_window
 from dwconv.core.quantization import Quantization, as_target
 from dwconv.core.tensor import TensorInfo, join
 from dwconv.graph.draft import Draft
-from dwconv.graph.importers import common, tflite_tables
+from dwconv.graph.importers import common, composites, tflite_tables
 from dwconv.graph.importers.common import data_of, integers
 from dwconv.graph.nodes import Value
 
@@ -74,12 +75,30 @@ def _beside_floats(op: Operator, x: Value, weights: Value, axes: int, symmetric:
     return op.graph.snap(x, axes, symmetric=symmetric), op.graph.dequantize(weights)
 
 
-def _convolution(op: Operator) -> Value:
-    weights, quant = op.input(1), op.input(1).quant
-    has_one_scale = quant is None or np.all(quant.scale == np.ravel(quant.scale)[0])
+def _outputs_last(weights: Value) -> Value:
+    quant = weights.quant
     if quant is not None and quant.axis is not None:
         quant = Quantization(quant.scale, quant.zero_point, (3, 0, 1, 2)[quant.axis])
-    weights = Value.of(weights.name, join(data_of(weights, "weights").transpose(1, 2, 3, 0), quant))
+    return Value.of(weights.name, join(data_of(weights, "weights").transpose(1, 2, 3, 0), quant))
+
+
+def _transposed_convolution(op: Operator) -> Value:
+    x, weights, window = op.input(2), _outputs_last(op.input(1)), op.window
+    if x.dtype.kind == "f" and weights.quant is not None:
+        raise UnsupportedOperatorError("with int8 weights under floats")
+    size, stride = integers(op.x, "shapes")[1:3], window["stride"]
+    before = [
+        place_window("rows or columns", *axis, 1, "same", False).before if window["padding"] == "same" else 0
+        for axis in zip(size, weights.shape, stride, strict=False)
+    ]
+    return composites.transposed_convolution(
+        op.graph, x, weights, op.optional(3), stride, before, size, 1, **op.ending
+    )
+
+
+def _convolution(op: Operator) -> Value:
+    weights, quant = _outputs_last(op.input(1)), op.input(1).quant
+    has_one_scale = quant is None or np.all(quant.scale == np.ravel(quant.scale)[0])
     x, weights = _beside_floats(op, op.x, weights, 3, bool(has_one_scale))
     options = {"dilation": _dilation(op), "groups": max(x.shape[-1] // weights.shape[2], 1)}
     return op.graph.conv2d(x, weights, _bias(op), **op.window, **options, **op.ending)
@@ -318,6 +337,8 @@ _ON_FLOATS: dict[str, Callable[[Draft, Value, Operator], Value]] = {
     "RSQRT": lambda graph, x, op: graph.divide(1.0, graph.activation(x, "sqrt")),
     "NEG": lambda graph, x, op: graph.multiply(x, -1.0),
     "EXP": lambda graph, x, op: graph.exp(x),
+    "LOG": lambda graph, x, op: graph.log(x),
+    "LOG_SOFTMAX": lambda graph, x, op: composites.log_softmax(graph, x, -1),
     "POW": lambda graph, x, op: common.power(graph, x, op.input(1)),
     "SQUARED_DIFFERENCE": lambda graph, x, op: graph.subtract(x, op.input(1), activation="square"),
     "L2_NORMALIZATION": _l2_normalization,
@@ -332,6 +353,7 @@ _REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_PROD":
 TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "CONV_2D": _convolution,
     "DEPTHWISE_CONV_2D": _depthwise,
+    "TRANSPOSE_CONV": _transposed_convolution,
     "FULLY_CONNECTED": _fully_connected,
     "AVERAGE_POOL_2D": partial(_pool, "avg"),
     "MAX_POOL_2D": partial(_pool, "max"),

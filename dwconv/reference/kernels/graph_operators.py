@@ -16,6 +16,7 @@ from dwconv.reference.kernels.runner import centred
 _FUNCTIONS: dict[str, Any] = {
     "divide": np.divide,
     "exp": np.exp,
+    "log": np.log,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "prelu": lambda x, slope: np.where(x >= 0, x, x * slope),

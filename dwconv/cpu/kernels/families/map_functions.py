@@ -12,7 +12,7 @@ from dwconv.cpu.kernels.epilogue.uniform import Uniform
 from dwconv.cpu.kernels.families import aligned_add
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.functions import exp
+from dwconv.cpu.kernels.vector.functions import exp, log
 from dwconv.cpu.kernels.vector.instructions import look_up
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
@@ -159,6 +159,7 @@ FUNCTIONS: dict[str, Callable[[Context], Compute]] = {
     "multiply": partial(_plain, operator.mul),
     "divide": partial(_plain, operator.truediv),
     "exp": partial(_plain, exp),
+    "log": partial(_plain, lambda x: where(x < 0, np.nan, log(x))),
     "maximum": partial(_plain, larger),
     "minimum": partial(_plain, lambda a, b: -larger(-a, -b)),
     "prelu": partial(_plain, lambda x, slope: where(x >= 0, x, x * slope)),

@@ -31,6 +31,7 @@
 #define MAP_SNAP 25
 #define MAP_SNAP_SYMMETRIC 26
 #define MAP_PICK 27
+#define MAP_LOG 28
 
 #define IN_REALS (TYPE_0 < UINT8 || FUNCTION == MAP_AFFINE)
 
@@ -69,6 +70,7 @@ INLINE real compute(real a, real b, real c, real d) {
         case MAP_MULTIPLY: return a * b;
         case MAP_DIVIDE: return a / b;
         case MAP_EXP: return exp(a);
+        case MAP_LOG: return log(a);
         case MAP_MAXIMUM: return larger(a, b);
         case MAP_MINIMUM: return -larger(-a, -b);
         case MAP_PRELU: return a >= 0 ? a : a * b;

@@ -1,5 +1,6 @@
 """Moves a band of pixels between a tensor and scratch memory, which has one vector for each pixel."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from dwconv.cpu.kernels.vector.runs import Span, sweep
 from dwconv.cpu.kernels.vector.values import Value, at_most, lanes_of
 
 VECTOR = TARGET.vector_bits // 8
-BAND_BYTES = 48 << 10
+BAND_BYTES = 16 << 10
 """What a band of one tensor may take of scratch memory, unless its rows are longer."""
 
 
@@ -50,7 +51,7 @@ def strides_of(dtype: np.dtype[Any], sliding: Sliding, pixels: int, copies: int 
 def places_of(count: int, width: int, pitch: int) -> NDArray[np.int64]:
     """The offset of each pixel from a band's first, and of those that a last vector of pixels adds."""
     row, column = np.divmod(np.arange(count + VECTOR // 4), width)
-    return (row * pitch + column) * VECTOR
+    return np.asarray((row * pitch + column) * VECTOR)
 
 
 class Band:
@@ -123,7 +124,7 @@ class Band:
             for lane in range(self._lanes)
         ]
 
-    def _whole_or_masked(self) -> Any:
+    def _whole_or_masked(self) -> Iterator[Span]:
         """The caller's loop body is written once for each."""
         code, lanes = self._code, self._lanes
         with code.when(self._channels >= lanes):
@@ -132,6 +133,6 @@ class Band:
             yield Span(code.constant(0), lanes, first_lanes(self._channels, lanes))
 
 
-def clear(code: Code, start: Value, size: Value) -> None:
+def clear(code: Code, start: Value, size: Value | int) -> None:
     with code.loop(start, start + size, VECTOR) as address:
         store(address, code.constant(0, np.dtype(np.int32), VECTOR // 4))

@@ -222,7 +222,7 @@ def _add_tile(
     rows: Window,
     tap: tuple[Value, Value],
     sums: Value,
-    pitch: Value,
+    pitch: Any,
 ) -> None:
     code, work, (i, j) = task.code, real_dtype(np.dtype(form.x.dtype)), tap
     lanes, zero = lanes_of(work), code.constant(0, work, lanes_of(work))
@@ -259,7 +259,7 @@ def _add_tile(
 
 
 def _reaching(corner: Value, reach: Any, stride: Any, size: Value, count: Value) -> tuple[Value, Value]:
-    """The outputs, of `count`, with a tap inside `size`. Output 0 has them from `corner` to `reach` past it."""
+    """Which of `count` outputs have a tap inside `size`. The first has them from `corner` on, for `reach`."""
     first = (at_least(-corner - reach, 0) + stride - 1) // stride
     return first, at_most((at_least(size - corner, 0) + stride - 1) // stride, count)
 
