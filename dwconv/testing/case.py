@@ -1,0 +1,179 @@
+"""One convolution to try a kernel on, and the verdict on what the kernel does with it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.activation import Activation, as_activation
+from dwconv.core.errors import ArgumentTypeError, DwconvError
+from dwconv.core.quantization import Quantization
+from dwconv.core.tensor import QTensor, Tensor, as_array, on_host, split
+from dwconv.testing import oracle
+from dwconv.testing.data import BYTES, operands
+from dwconv.testing.features import FEATURES, QUANTIZED, SPATIAL
+from dwconv.testing.views import VIEWS, mapped
+
+Kernel = Callable[..., Any]
+_TENSORS = ("x", "weights", "bias")
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """One value of each feature. It holds a seed and no data, so that it prints short."""
+
+    dtype: str
+    layout: str
+    batch: int | None
+    channels: int
+    size: tuple[int, ...]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    multiplier: int
+    padding: str | tuple[tuple[int, int], ...]
+    padding_mode: str
+    ceil_mode: bool
+    bias: bool
+    activation: Activation | str | None
+    view: str
+    values: str
+    rounding: str
+    weights_dtype: str | None
+    per_channel: bool
+    zero_points: bool
+    weights_zero_points: bool | None
+    accumulators: bool
+    seed: int
+    declared: frozenset[str]
+
+    @property
+    def features(self) -> list[str]:
+        """The names of those that bear on this case."""
+        return [name for name in FEATURES if self.dtype in BYTES or name not in QUANTIZED]
+
+    def arguments(self) -> dict[str, Any]:
+        """New `x` and `weights`, and the keywords of the declared features, by dwconv's names for them."""
+        made = operands(
+            (self.batch or 1, *self.size, self.channels),
+            self.kernel,
+            self.dtype,
+            multiplier=self.multiplier,
+            layout=self.layout,
+            weights_dtype=self.weights_dtype,
+            per_channel=self.per_channel,
+            zero_points=self.zero_points,
+            weights_zero_points=self.weights_zero_points,
+            values=self.values,
+            seed=self.seed,
+        )
+        x = mapped(made["x"], lambda array: VIEWS[self.view](array if self.batch else array[0]))
+        arguments = {"x": x, "weights": made["weights"]} | ({"bias": made["bias"]} if self.bias else {})
+        for name in self.features:
+            if name in self.declared and (keyword := FEATURES[name].keyword):
+                arguments[keyword] = getattr(self, FEATURES[name].field)
+        if self.dtype in BYTES:
+            arguments["out_quant"] = "int32" if self.accumulators else Quantization(*made["out_quant"])
+            if "activation" in arguments:
+                arguments["activation"] = self._quantized_activation()
+        return arguments
+
+    def check(self, fn: Kernel) -> None:
+        """Call `fn(x, weights, **keywords)`, and raise an AssertionError unless it does right."""
+        __tracebackhide__ = True
+        if failure := attempt(fn, self):
+            raise AssertionError(failure.message) from failure.error
+
+    def assert_correct(self, result: Tensor) -> None:
+        """Hold a result against the reference. A quantized one may be its plain integers."""
+        if not isinstance(result, QTensor):
+            try:
+                result = on_host(as_array("the result", result))
+            except DwconvError as error:
+                raise AssertionError(str(error)) from None
+        arguments = self.arguments()
+        if self.dtype in BYTES and not isinstance(result, QTensor):
+            oracle.assert_identical(result, oracle.convolve("reference", **arguments).values)
+        else:
+            oracle.assert_correct(result, **arguments)
+
+    def pinned(self) -> dict[str, Any]:
+        """The arguments with which `check_depthwise` draws this case first."""
+        pins: dict[str, Any] = {}
+        for name in self.features:
+            feature, value = FEATURES[name], getattr(self, FEATURES[name].field)
+            if name in self.declared or len(feature.default) != 1:
+                # Alone, a pair would be read as two values.
+                pins[name] = [value] if name in SPATIAL else value
+        return pins | {"seed": self.seed}
+
+    def __repr__(self) -> str:
+        return f"Case({', '.join(f'{name}={value!r}' for name, value in self.pinned().items())})"
+
+    def _quantized_activation(self) -> Activation | str | None:
+        if self.accumulators:
+            return None
+        function = as_activation(self.activation)
+        if function.bounds is None and function.quant is None:
+            return as_table(function, self.dtype, self.zero_points)
+        return self.activation
+
+
+def as_table(function: Activation, dtype: str, zero_point: bool = True) -> Activation:
+    """`function` with a quantization for the 8-bit value before it."""
+    before = (0.05, int(np.iinfo(dtype).min) + 120 if zero_point else 0)
+    return Activation(function.name, a=function.a, b=function.b, quant=before)
+
+
+class Failure(NamedTuple):
+    case: Case
+    kind: str
+    """Shrinking keeps to one kind, so that it does not slip from one fault to another."""
+    message: str
+    error: Exception | None = None
+    """What the kernel raised."""
+
+
+def attempt(fn: Kernel, case: Case) -> Failure | None:
+    keywords = case.arguments()
+    inputs = {name: split(name, keywords[name])[0] for name in _TENSORS if name in keywords}
+    before = {name: _snapshot(array) for name, array in inputs.items()}
+    x, weights = keywords.pop("x"), keywords.pop("weights")
+    _check_signature(fn, keywords)
+    try:
+        result = fn(x, weights, **keywords)
+    except Exception as error:
+        kind = type(error).__name__
+        return Failure(case, kind, f"it raised {kind}: {error}", error)
+    for name, array in inputs.items():
+        if _snapshot(array) != before[name]:
+            return Failure(case, "modified", f"it modified {name}")
+    try:
+        case.assert_correct(result)
+    except AssertionError as error:
+        return Failure(case, "wrong", str(error))
+    return None
+
+
+def _snapshot(array: Any) -> tuple[Any, ...]:
+    """With the memory around a view, which is not the kernel's to write either."""
+    whole = array.base if isinstance(array.base, np.ndarray) else array
+    return array.shape, array.strides, array.dtype, whole.tobytes()
+
+
+def _check_signature(fn: Kernel, keywords: dict[str, Any]) -> None:
+    """A kernel that cannot be called is a mistake in the declaration, not a fault to shrink."""
+    if not callable(fn):
+        raise ArgumentTypeError(f"fn must be callable, got {fn!r}")
+    try:
+        # A wrapper may well take other arguments than what it wraps.
+        signature = inspect.signature(fn, follow_wrapped=False)
+    except (TypeError, ValueError):  # compiled functions may have none
+        return
+    try:
+        signature.bind(None, None, **keywords)
+    except TypeError as error:
+        call = ", ".join(["x", "weights", *(f"{name}=..." for name in keywords)])
+        raise ArgumentTypeError(f"with these features fn must accept fn({call}), but: {error}") from None
