@@ -113,7 +113,7 @@ def convnext_block(channels: int) -> nn.Module:
 
 
 def copies(x: torch.Tensor, shrinking: int) -> float:
-    """ms to copy what the three passes must read and write: each has a tensor like x and one like the result."""
+    """ms to copy what three passes must move: each has a tensor like x, and one like the result."""
     source = x.flatten()[: x.numel() * (shrinking + 1) // (2 * shrinking)]
     target = source.clone()
     return 3 * min(one_round(lambda: target.copy_(source)) for _ in range(3)) / 1000

@@ -6,8 +6,6 @@ from hypothesis import HealthCheck, settings
 
 import dwconv
 
-pytest.register_assert_rewrite("tests.oracle")
-
 # Each new kernel costs a compile, so the default is few examples, and the same ones on every run.
 settings.register_profile(
     "quick", max_examples=12, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]

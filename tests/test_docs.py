@@ -4,19 +4,15 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    "README.md",
-    "docs/convolution.md",
-    "docs/models.md",
-    "docs/operators.md",
-    "docs/quantization.md",
-    pytest.param("docs/gpu.md", marks=pytest.mark.gpu),
+EXAMPLES = [
+    pytest.param(example, id=f"{page.name}-{index}", marks=[pytest.mark.gpu] * ("gpu" in example))
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for index, example in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 ]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_the_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {})
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_example_runs(example):
+    if "torch" in re.findall(r"(?:import|from) (\w+)", example):
+        pytest.importorskip("torch")
+    exec(example, {"__name__": "__main__"})

@@ -13,6 +13,8 @@ _MOST_COLUMNS = 8
 _MOST_TAPS = 32
 _MOST_SUMS = 40
 """Of a work-item, in registers."""
+_MOST_PLANAR_TAPS = 25
+_PIXELS = 4
 _PIECE = 64
 _ITEMS = 2**17
 """Enough for a large device. It does not follow the device, so that the order of the sums does not."""
@@ -52,43 +54,42 @@ def grad_input_steps(stage: GradInput, device: Device) -> list[Step]:
 
 
 def grad_weights_steps(stage: GradWeights, device: Device) -> list[Step]:
-    sliding, target, steps, inputs = stage.sliding, stage.target, [], [stage.x, stage.gradient]
-    rows, columns = sliding.rows, sliding.columns
+    sliding, target, rows, columns = stage.sliding, stage.target, stage.sliding.rows, stage.sliding.columns
+    taps, steps, inputs = rows.kernel * columns.kernel, [], [stage.x, stage.gradient]
+    # Larger kernels repay a transpose, after which they load several channels at once.
+    is_planar = not sliding.channels_last and taps <= min(_MOST_PLANAR_TAPS, sliding.batch * rows.out)
     for index, pixels in enumerate((rows.size * columns.size, rows.out * columns.out)):
         channels = inputs[index].size // (sliding.batch * pixels)
-        if not sliding.channels_last and min(channels, pixels) > 1:
+        if not (sliding.channels_last or is_planar) and min(channels, pixels) > 1:
             turned = Buffer(inputs[index].dtype, inputs[index].size)
             steps += transpose_steps(
                 Transpose(sliding.batch, channels, pixels, inputs[index], turned), device
             )
             inputs[index] = turned
 
-    lanes = lanes_for(target.dtype.itemsize, sliding.channels)
-    room = _MOST_SUMS * 4 // target.dtype.itemsize // max(lanes, 2)
+    lanes = 1 if is_planar else lanes_for(target.dtype.itemsize, sliding.channels)
+    room = _MOST_SUMS * 4 // target.dtype.itemsize // lanes
     tiles_across = -(-columns.kernel // room)
     tap_columns = -(-columns.kernel // tiles_across)
     tap_rows = max(count for count in range(1, room // tap_columns + 1) if rows.kernel % count == 0)
-    sizes = (sliding.channels // lanes, sliding.multiplier, tiles_across, rows.kernel // tap_rows)
-    pieces = -(-columns.out // _PIECE)
+    piece = min(columns.out, _PIXELS if is_planar else _PIECE)
+    strips, pieces = (-(-columns.out // piece), 1) if is_planar else (1, -(-columns.out // piece))
+    sizes = (strips, sliding.channels // lanes, sliding.multiplier, tiles_across, rows.kernel // tap_rows)
     lines = sliding.batch * rows.out * pieces
     # Each part's sums go through memory once more, so it has several pixels for each tap.
-    least = -(-2 * rows.kernel * columns.kernel // min(columns.out, _PIECE))
-    chunk = min(max(lines * math.prod(sizes) // _ITEMS, least), 2**16 // min(columns.out, _PIECE))
+    least = -(-(4 if is_planar else 2) * taps // piece)
+    chunk = min(max(lines * math.prod(sizes) // _ITEMS, least), 2**16 // piece)
     parts = -(-lines // chunk)
-    count, partial = parts * math.prod(sizes), Buffer(target.dtype, parts * target.size)
-    geometry = longs(count, sliding.channels, lines, chunk, _PIECE, *rows, *columns) + radices(
+    count, partial = parts * math.prod(sizes), Buffer(target.dtype, parts * strips * target.size)
+    geometry = longs(count, sliding.channels, lines, chunk, piece, *rows, *columns) + radices(
         *sizes, pieces, rows.out
     )
-    defines = _defines(sliding) | {
-        "LANES": lanes,
-        "TAP_ROWS": tap_rows,
-        "TAP_COLUMNS": tap_columns,
-        "PIXELS": 4,
-    }
+    tile = {"LANES": lanes, "TAP_ROWS": tap_rows, "TAP_COLUMNS": tap_columns, "PIXELS": _PIXELS}
+    defines = _defines(sliding) | tile | {"PLANAR": int(is_planar)}
     steps.append(
         Step(device, ["gradients", "grad_weights"], defines, (partial, *inputs), geometry).over_items(count)
     )
-    for each in reduce_axes("sum", (parts, target.size), (0,), partial, target, 0):
+    for each in reduce_axes("sum", (parts * strips, target.size), (0,), partial, target, 0):
         assert isinstance(each, Reduce)
         steps += reduce_steps(each, device)
     return steps
