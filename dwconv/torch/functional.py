@@ -1,6 +1,7 @@
 """`torch.nn.functional`'s convolutions. Depthwise ones on the CPU run here, and all others in PyTorch."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -60,7 +61,8 @@ def convolve(
         return None
     filters = weight.shape[0]
     if (
-        groups != x.shape[-1 - rank]
+        not isinstance(groups, Integral)
+        or groups != x.shape[-1 - rank]
         or weight.shape[1] != 1
         or filters % groups
         or (bias is not None and bias.shape != (filters,))
@@ -85,10 +87,12 @@ def convolve(
 
 
 def _are_plain(tensors: list[Tensor]) -> bool:
-    """Custom operators have no forward-mode or `torch.func` gradients, and a trace could not be exported."""
+    """Custom operators have no forward-mode or `torch.func` gradients, and ONNX has no names for them."""
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return False
     if torch.jit.is_tracing() or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        return False
+    if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
         return False
     if not torch.compiler.is_compiling() and any(
         type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors
@@ -108,7 +112,8 @@ def _per_axis(value: Any, rank: int, least: int) -> list[int] | None:
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     values = values * rank if len(values) == 1 else values
     fits = len(values) == rank and all(
-        isinstance(each, int) and least <= each <= MAX_PADDING for each in values
+        isinstance(each, int) and not isinstance(each, bool) and least <= each <= MAX_PADDING
+        for each in values
     )
     return values if fits else None
 
@@ -119,7 +124,7 @@ def _window(
     """The stride, (top, bottom, left, right) and the dilation, in two dimensions."""
     rank = len(sizes)
     steps, gaps = _per_axis(stride, rank, 1), _per_axis(dilation, rank, 1)
-    given = _per_axis(0 if padding in ("valid", "same") else padding, rank, 0)
+    given = _per_axis(0 if isinstance(padding, str) and padding in ("valid", "same") else padding, rank, 0)
     if steps is None or gaps is None or given is None or (padding == "same" and steps != [1] * rank):
         return None
     sides = [0, 0] * (2 - rank)

@@ -33,9 +33,13 @@ def foldable(layers: Sequence[Any]) -> tuple[Any, Any]:
 
 
 def _is_watched(layer: Any) -> bool:
-    """A hook must see its layer's own input and output."""
+    """A hook, or a `forward` set on the instance, must see its layer's own input and output."""
     return layer is not None and bool(
-        layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
+        layer._forward_hooks
+        or layer._forward_pre_hooks
+        or layer._backward_hooks
+        or layer._backward_pre_hooks
+        or "forward" in layer.__dict__
     )
 
 

@@ -14,7 +14,7 @@ def convolve_as(
     """With the layer's options. None for what is left to PyTorch."""
     padding = layer.padding
     if layer.padding_mode != "zeros":
-        if not x.is_cpu:
+        if not isinstance(x, Tensor) or not x.is_cpu:  # torch.fx passes proxies
             return None
         x, padding = torch.nn.functional.pad(x, layer._reversed_padding_repeated_twice, layer.padding_mode), 0
     return convolve(

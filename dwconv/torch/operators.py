@@ -197,7 +197,8 @@ def _register(
         # The dispatcher takes longer than a small layer, so it is only used where something watches it.
         if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or not is_plain(*inputs[:2]):
             return operator(*inputs)
-        return Eager.apply(*inputs) if torch.is_grad_enabled() else compute(*inputs)
+        is_recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+        return Eager.apply(*inputs) if is_recording else compute(*inputs)
 
     return call
 

@@ -135,3 +135,23 @@ def test_export_with_an_open_batch(fuse):
     torch.testing.assert_close(
         torch.export.load(saved).module()(X.repeat(3, 1, 1, 1)), twin(X.repeat(3, 1, 1, 1))
     )
+
+
+def test_a_replaced_forward_keeps_its_layer_unfused():
+    pair = networks(fuse=True)
+    for network in pair:
+        network[1][0].forward = lambda x, forward=network[1][0].forward: 2 * forward(x)
+    torch.testing.assert_close(*(network(X) for network in pair))
+
+
+def test_symbolic_trace_with_a_padding_mode():
+    layer = convert(nn.Conv2d(3, 3, 3, padding=1, groups=3, padding_mode="reflect"))
+    torch.testing.assert_close(torch.fx.symbolic_trace(nn.Sequential(layer))(X), layer(X))
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_the_onnx_exporter_meets_no_custom_operator(fuse):
+    # The exporter itself needs onnxscript. This is its first step.
+    with mock.patch.object(torch.onnx, "is_in_onnx_export", return_value=True):
+        program = torch.export.export(networks(fuse=fuse)[0], (X,), strict=False)
+    assert not [node for node in program.graph.nodes if "dwconv" in str(node.target)]

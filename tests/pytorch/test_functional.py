@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -148,6 +149,20 @@ def test_mistakes_get_pytorchs_errors(mistake):
             on.conv2d(*tensors()[:2], groups=4, **mistake)
         messages.append(str(error.value))
     assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"groups": 4.0}, {"stride": True}, {"padding": np.ones(2, int)}], ids=str
+)
+def test_wrong_types_get_pytorchs_errors(mistake):
+    with pytest.raises(TypeError, match="conv2d"):
+        ours.conv2d(*tensors()[:2], **{"groups": 4} | mistake)
+
+
+def test_inference_mode_outranks_enable_grad():
+    with torch.inference_mode(), torch.enable_grad():
+        x, weight = torch.ones(1, 4, 5, 5), torch.ones(4, 1, 3, 3, requires_grad=True)
+        torch.testing.assert_close(ours.conv2d(x, weight, groups=4), theirs.conv2d(x, weight, groups=4))
 
 
 def test_torch_func_transforms():
