@@ -13,6 +13,6 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_runs(example):
-    if "torch" in re.findall(r"(?:import|from) (\w+)", example):
-        pytest.importorskip("torch")
+    for package in {"dask", "torch"} & set(re.findall(r"(?:import|from) (\w+)", example)):
+        pytest.importorskip(package)
     exec(example, {"__name__": "__main__"})
