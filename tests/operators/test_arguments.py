@@ -154,7 +154,7 @@ BAD = [
     ("add", (X, X), {"overflow": "wrap"}, "overflow must be 'saturate'"),
     ("add", (Q.values, 300), {}, "b must be an integer that fits uint8"),
     ("add", (Q.values, Q.values), {"activation": "relu"}, "must be None for plain uint8"),
-    ("multiply", ([1], [2]), {}, "must be floats, uint8, int8, int16 or int32, got int64"),
+    ("multiply", ([1], [2]), {}, "float64, uint8, int8, int16 or int32, got int64"),
     ("concatenate", (X, 0), {}, "tensors must be a list"),
     ("concatenate", ([X.astype(object)] * 2, 0), {}, "tensors must hold real numbers"),
     ("add", (X, 10**400), {}, "b must be finite"),

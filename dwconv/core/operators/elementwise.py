@@ -95,7 +95,9 @@ def arithmetic_spec(
     check_result_size(shape, a.dtype, f"a {a.shape} with b {b.shape}")
     if a.quant is None and a.dtype not in FLOATS:
         if a.dtype not in INTEGER_RANGES:
-            raise ArgumentTypeError(f"a and b must be floats, uint8, int8, int16 or int32, got {a.dtype}")
+            raise ArgumentTypeError(
+                f"a and b must be float16, float32, float64, uint8, int8, int16 or int32, got {a.dtype}"
+            )
         if ending.activation != IDENTITY or ending.out_quant is not None:
             raise ArgumentValueError(
                 f"activation and out_quant must be None for plain {a.dtype}: "

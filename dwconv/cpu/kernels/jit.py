@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from numba import cfunc, types
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.runtime.nrt import rtsys
 from numba.extending import intrinsic
 
 from dwconv.cpu.kernels.target import TARGET
@@ -34,6 +36,14 @@ class Native(NamedTuple):
     address: int
     owner: Any
     """Numba's object, which keeps the machine code alive."""
+
+
+class _QuickCache(FunctionCache):
+    """Numba's own first imports all that it can compile, which is slow and serves no cached kernel."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)  # type: ignore[no-untyped-call]
 
 
 def c_function(name: str) -> int:
@@ -63,7 +73,9 @@ def _compile(emit: Emitter, key: Hashable) -> Native:
 
     entry.__qualname__ = name
     try:
-        function = cfunc(_SIGNATURE, cache=True)(entry)
+        function: Any = CFunc(entry, (_SIGNATURE.args, _SIGNATURE.return_type), {}, {})
+        function._cache = _QuickCache(entry)  # type: ignore[no-untyped-call]
+        function.compile()
     except Exception:  # no writable cache folder, a full disk or a truncated entry
         function = cfunc(_SIGNATURE)(entry)
         with suppress(Exception):  # lets the next process replace a truncated entry
