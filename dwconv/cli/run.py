@@ -77,4 +77,4 @@ def _labels(path: Path) -> list[str]:
         raise ArgumentValueError(f"{path} must be saved as UTF-8: {error}") from error
     if "\0" in text:
         raise ArgumentValueError(f"{path} must be saved as UTF-8, but has NUL characters as UTF-16 does")
-    return [line.strip() for line in text.rstrip().split("\n")]
+    return [line.strip() for line in text.rstrip().split("\n") if text.strip()]
