@@ -95,7 +95,7 @@ class Source:
         for name in _names_read(code):
             if name in scope:
                 self._bind(name, scope[name])
-            elif name not in function.__builtins__:  # type: ignore[attr-defined]
+            elif name not in function.__builtins__:  # type: ignore[attr-defined, unused-ignore]
                 raise NoSourceError
         self._definitions.append(text)
 
