@@ -25,7 +25,7 @@ from tests.operators.oracle import check
         ("planar", "gemm_planar_"),
         ("rows", "gemm_rows_"),
         ("copies", "gemm_copies_"),
-        ("patches", "transpose+gemm_patches_"),
+        ("patches", ("transpose+gemm_patches_", "interleave+gemm_patches_")),
         ("taps", "map_factor+gemm_taps_"),
         ("winograd", "winograd_4x4"),
     ],
