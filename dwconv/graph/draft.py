@@ -1,4 +1,4 @@
-"""A graph while it is being written, by a user, an importer or a pass. Constants are folded as they come."""
+"""A graph while it is being written, by a user or an importer. Constants are folded as they come."""
 
 import copy
 import functools

@@ -87,6 +87,13 @@ class ConvolutionSpec(_ProductSpec):
         return None
 
     @property
+    def may_take_winograd(self) -> bool:
+        """Whether "auto" may pick it: only for float32 3x3, whose error is least."""
+        return (
+            self.input.dtype == np.float32 and not self.obstacle_to_winograd and self.tiling.kernel == (3, 3)
+        )
+
+    @property
     def tiling(self) -> winograd.Tiling:
         kernel, size = tuple(axis.kernel for axis in self.windows), tuple(axis.out for axis in self.windows)
         larger, smaller = (

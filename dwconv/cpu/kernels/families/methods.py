@@ -20,9 +20,9 @@ def with_method(spec: ConvolutionSpec) -> ConvolutionSpec:
 
 
 def _suits_winograd(spec: ConvolutionSpec) -> bool:
-    """Only float32 3x3, whose error is least. The filters' transform counts, as a function call pays it."""
+    """The filters' transform counts, as a function call pays it."""
     tiling, depth, width = spec.tiling, spec.image.channels, spec.result.channels
-    if spec.input.dtype != F32 or spec.obstacle_to_winograd or tiling.kernel != (3, 3):
+    if not spec.may_take_winograd:
         return False
     lanes, tiles = lanes_of(F32), spec.image.batch * tiling.tiles
     inputs, outputs = -(-depth // lanes), -(-width // lanes)

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from dwconv.core.operators.convolution import ConvolutionSpec
 
 _NARROW_GROUP = 8
@@ -21,9 +19,8 @@ def with_method(spec: ConvolutionSpec) -> ConvolutionSpec:
 
 
 def _suits_winograd(spec: ConvolutionSpec) -> bool:
-    """Only float32 3x3, whose error is least."""
     tiling = spec.tiling
-    if spec.input.dtype != np.float32 or spec.obstacle_to_winograd or tiling.kernel != (3, 3):
+    if not spec.may_take_winograd:
         return False
     saves_half = 2 * tiling.tiles * tiling.points <= 9 * tiling.size[0] * tiling.size[1]
     return saves_half and min(spec.image.channels, spec.result.channels) >= _WINOGRAD_CHANNELS
