@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from benchmarks.case import values
+from dwconv import get_num_threads
 from dwconv.cpu.kernels import steps
 from dwconv.cpu.kernels.depthwise import packing
 from dwconv.cpu.kernels.families import runner
+from dwconv.cpu.kernels.pool import POOL
 from tests.cpu.kernels import KERNELS, arguments_for, prepared
 from tests.data import VIEWS, mapped, operands
 from tests.operators.cases import TOUR
@@ -89,8 +91,9 @@ def test_reversed_views_between_guard_pages(layout, dtype, monkeypatch):
 
 
 def extra_bytes(arguments):
-    """Of a first run, once the kernel is compiled, beyond its result."""
+    """Of a first run, once the kernel is compiled and the threads are started, beyond its result."""
     prepared(**arguments)
+    POOL.make_ready(get_num_threads())
     tracemalloc.start()
     try:
         result = prepared(**arguments)(arguments["x"])
