@@ -70,7 +70,10 @@ def test_an_out_of_order_queue_keeps_the_steps_in_order(queue):
         check_operator(unordered, TOUR[name])
 
 
-@pytest.mark.parametrize("name", ["broadcast", "channels", "softmax across", "patches", "winograd"])
+@pytest.mark.parametrize(
+    "name",
+    ["broadcast", "many copies", "channels", "softmax across", "patches", "winograd planes", "winograd"],
+)
 def test_the_kernels_with_64_bit_indices(queue, name, monkeypatch):
     monkeypatch.setattr(step, "NARROW_LIMIT", 0)
     check_operator(queue, TOUR[name])
@@ -78,7 +81,7 @@ def test_the_kernels_with_64_bit_indices(queue, name, monkeypatch):
 
 def test_a_device_with_small_work_groups(queue, device, monkeypatch):
     monkeypatch.setattr(device, "max_group", 16)
-    for name in ("rows", "reduce along", "patches"):
+    for name in ("rows", "reduce along", "patches", "winograd planes"):
         check_operator(queue, TOUR[name])
 
 
@@ -115,6 +118,23 @@ def test_auto_takes_winograd_for_many_channels_of_float32(dtype, channels, kerne
     case = Case("conv2d", dtype, [(1, 8, 8, channels), (3, 3, channels, 64)], {"padding": "same"})
     assert case.kernel("gpu") == kernel
     check(case, "gpu")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "tile", "kernel", "launches"),
+    [
+        ("float16", (1, 64, 9, 56), (4, 4), (3, 3), "tile_transform"),
+        ("float32", (2, 3, 5, 131), (2, 2), (3, 3), "tile_transform"),
+        ("float64", (1, 33, 6, 21), (2, 1), (7, 1), "tile_transform"),
+        ("float32", (1, 40, 9, 30), (4, 4), (5, 5), "tile_transform"),
+        ("float32", (1, 32, 9, 4), (4, 4), (3, 3), "transpose+tile_transform"),
+    ],
+)
+def test_the_input_transform_reads_wide_planes_where_they_lie(queue, dtype, shape, tile, kernel, launches):
+    options = {"tile": tile, "kernel": kernel, "padding": "same", "layout": "NCHW"}
+    case = Case("winograd_input_transform", dtype, [shape], options)
+    assert case.kernel("gpu") == launches
+    check_operator(queue, case)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import dwconv
-from benchmarks.other_layers import prepare
 from dwconv import QTensor
 from dwconv.core.operators.winograd import Tiling
+from dwconv.ops.call import DESCRIBERS
 from tests.data import BYTES, VIEWS, mapped, random_bytes
 
 BINARY = ("add", "subtract", "multiply")
@@ -63,7 +63,8 @@ class Case:
 
     def kernel(self, backend):
         tensors, options = self.arguments()
-        return prepare(getattr(dwconv, self.name), *tensors, backend=backend, **options)[0]
+        plan, _ = DESCRIBERS[getattr(dwconv, self.name)](*tensors, backend=backend, **options).prepare()
+        return plan.kernel
 
 
 def tensor(rng, shape, dtype):
@@ -137,6 +138,9 @@ TOUR = {
     "affine": Case("batch_norm", "float32", [(2, 5, 7, 3), (3,), (3,)], {"activation": "relu"}),
     "rescale": Case("requantize", "int32", [(37,)], {"out_quant": (0.5, 3), "dtype": "int16"}),
     "copy": Case("concatenate", "float32", [(3, 5), (3, 17)], {"axis": 1}),
+    "many copies": Case(
+        "concatenate", "plain int8", [(2, 16 * n) for n in (1, 3, 0, 2, 1, 1, 4, 2)], {"axis": 1}
+    ),
     "channels": Case("pool2d", "float32", [(2, 5, 6, 21)], {"kind": "avg", "size": 3, "padding": 1}),
     "byte channels": Case("pool2d", "uint8", [(1, 5, 6, 70)], {"kind": "max", "size": 2, "ceil_mode": True}),
     "near lanes": Case("resize", "float32", [(1, 3, 7, 3)], {"size": (5, 19)}),
@@ -157,5 +161,11 @@ TOUR = {
     "patches": _conv("uint8", (1, 3, 7, 9), (18, 3, 3, 3), layout="NCHW", stride=2),
     "taps": _conv("float16", (1, 4, 5, 6), (3, 2, 3, 10), groups=2, method="direct"),
     "near ties": Case("fully_connected", "int8", [(2, 33), (19, 33)]),
+    "winograd planes": Case(
+        "winograd_input_transform",
+        "float32",
+        [(2, 38, 7, 75)],
+        {"tile": (4, 4), "kernel": (3, 3), "padding": 1, "layout": "NCHW"},
+    ),
     "winograd": _conv("float32", (1, 22, 6, 5), (3, 3, 5, 18), method="winograd"),
 }

@@ -1,6 +1,8 @@
-"""The host's side of map.cl and transpose.cl."""
+"""The host's side of map.cl, join.cl and transpose.cl."""
 
+import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,12 +11,13 @@ from dwconv.core.epilogue import Epilogue
 from dwconv.core.stages import Finish, Map, Transpose, View, fixed
 from dwconv.gpu.kernels.arrays import UNITS
 from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.families.step import Step, busy_items, lanes_for, longs, radices
+from dwconv.gpu.kernels.families.step import Step, busy_items, is_wide, lanes_for, longs, radices
 
 _TILE = 1024
 _AS_BYTES = Finish(Epilogue(np.dtype(np.uint8), IDENTITY))
 """For kernels that only move memory, and so need no float64 to move float64."""
 _REPEATS = 4
+_PARTS = 5
 
 
 def map_steps(stage: Map, device: Device) -> list[Step]:
@@ -77,6 +80,25 @@ def _repeats(stage: Map, packets: int, device: Device) -> int:
     )
     is_worthwhile = shared > 4 * stage.target.buffer.dtype.itemsize and stage.shape[-2] >= 4 * _REPEATS
     return _REPEATS if is_worthwhile and packets >= _REPEATS * busy_items(device) else 1
+
+
+def join_steps(copies: Sequence[Map], device: Device) -> list[Step]:
+    """A concatenation. Written one at a time, narrow parts would fill memory's sectors by halves."""
+    return [_join_step(copies[first : first + _PARTS], device) for first in range(0, len(copies), _PARTS)]
+
+
+def _join_step(copies: Sequence[Map], device: Device) -> Step:
+    rows, target = copies[0].shape[0], copies[0].target
+    unit = target.buffer.dtype.itemsize
+    edges = list(itertools.accumulate((copy.shape[1] * unit for copy in copies), initial=0))
+    start, pitch = target.offset * unit, target.strides[0] * unit
+    lanes = lanes_for(1, start, pitch, *edges)
+    packets = edges[-1] // lanes
+    geometry = longs(rows * packets, start, pitch, *(edge // lanes for edge in edges)) + radices(packets)
+    defines = {"INPUT": "UINT8", "LANES": lanes, "SOURCES": len(copies), "WIDE": int(is_wide(rows * pitch))}
+    sources = [copy.sources[0].buffer for copy in copies]
+    buffers = (target.buffer, *(sources * _PARTS)[:_PARTS])
+    return Step(device, ["join"], defines, buffers, geometry, _AS_BYTES).over_items(rows * packets)
 
 
 def transpose_steps(stage: Transpose, device: Device) -> list[Step]:

@@ -13,6 +13,7 @@ from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.convolution import ConvolutionSpec
 from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.core.operators.spec import Spec
+from dwconv.core.operators.winograd import InputTransformSpec
 from dwconv.core.stages import Buffer
 from dwconv.core.tensor import Array, placed
 from dwconv.gpu import _fork
@@ -20,12 +21,12 @@ from dwconv.gpu.kernels import arrays, transfer
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.families.gradients import grad_input_steps, grad_weights_steps
 from dwconv.gpu.kernels.families.lines import argmax_steps, reduce_steps, softmax_steps
-from dwconv.gpu.kernels.families.mapping import map_steps, transpose_steps
+from dwconv.gpu.kernels.families.mapping import join_steps, map_steps, transpose_steps
 from dwconv.gpu.kernels.families.methods import with_method
 from dwconv.gpu.kernels.families.products import product_steps
 from dwconv.gpu.kernels.families.step import Step
 from dwconv.gpu.kernels.families.windowed import windowed_steps
-from dwconv.gpu.kernels.families.winograd import transform_steps, winograd_steps
+from dwconv.gpu.kernels.families.winograd import planar_steps, transform_steps, winograd_steps
 from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_of
 
 _FAMILIES: dict[type, Callable[[Any, Device], list[Step]]] = {
@@ -66,13 +67,25 @@ def _prepare(spec: Spec, device: Device) -> _Program:
         device.check_dtype(spec.input.dtype)
     chosen = with_method(spec) if isinstance(spec, ConvolutionSpec) else spec
     lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
-    steps = [step for stage in lowered for step in _FAMILIES[type(stage)](stage, device)]
+    steps = _steps(spec, lowered, device)
     temporaries, constants = stages.own_buffers(
         (buffer for step in steps for buffer in step.buffers), spec.buffers
     )
     tables = _upload([buffer for buffer in constants if buffer.is_fixed], NO_CONSTANTS, device)
     weighted = tuple(buffer for buffer in constants if not buffer.is_fixed)
     return _Program(steps, temporaries, tables, weighted, [type(stage) for stage in lowered] == [stages.Map])
+
+
+def _steps(spec: Spec, lowered: list[Any], device: Device) -> list[Step]:
+    if isinstance(spec, ConcatenateSpec) and all(stage.function == "copy" for stage in lowered):
+        return join_steps(lowered, device)
+    if (
+        isinstance(spec, InputTransformSpec)
+        and len(lowered) == 2
+        and (steps := planar_steps(lowered[0], lowered[1], device))
+    ):
+        return steps
+    return [step for stage in lowered for step in _FAMILIES[type(stage)](stage, device)]
 
 
 def _upload(buffers: Sequence[Buffer], constants: Constants, device: Device) -> _Places:

@@ -7,25 +7,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
-from dwconv.core.stages import Buffer, Matrix, TileGrid, TileTransform, Winograd
+from dwconv.core.checks import real_dtype
+from dwconv.core.stages import Buffer, Matrix, TileGrid, TileTransform, Transpose, Winograd
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.families.products import product_steps
-from dwconv.gpu.kernels.families.step import Step, lanes_for, longs, radices
+from dwconv.gpu.kernels.families.step import GROUP, Step, lanes_for, longs, radices
 from dwconv.gpu.kernels.opencl import cl
 
 _MOST_HELD = 80
 """The values of a work-item between the two matrices, which must fit its registers."""
+_PLANES = 32
 
 
 def transform_steps(stage: TileTransform, device: Device) -> list[Step]:
+    sizes = (stage.channels // _lanes(stage), stage.grid[2], stage.grid[1])
+    return [_step(stage, sizes, {}, device).over_items(stage.grid[0] * math.prod(sizes))]
+
+
+def planar_steps(turn: Transpose, stage: TileTransform, device: Device) -> list[Step]:
+    """Both stages in one launch, or no steps if its work-groups would be half idle or not fit the device."""
+    planes, across, stride = min(_PLANES, stage.channels), stage.grid[2], stage.source.columns[0]
+    packets = planes // _lanes(stage)
+    sizes = (-(-stage.channels // planes), -(-across // (GROUP // packets)), stage.grid[1])
+    tiles = -(-across // sizes[1])
+    patch = len(stage.left[0]) * ((tiles - 1) * stride + len(stage.right[0])) + 1
+    if (
+        2 * tiles * packets < GROUP
+        or planes * patch * real_dtype(turn.source.dtype).itemsize > device.local_bytes
+    ):
+        return []
+    unturned = stage._replace(source=stage.source._replace(buffer=turn.source))
+    step = _step(unturned, sizes, {"PLANES": planes, "TILES": tiles, "STEP": stride, "GROUP": GROUP}, device)
+    return [step.over_groups(stage.grid[0] * math.prod(sizes), GROUP)] if step.fits(GROUP) else []
+
+
+def _lanes(stage: TileTransform) -> int:
+    most = 1 << max(_MOST_HELD // (len(stage.left) * len(stage.right[0])), 1).bit_length() - 1
+    itemsize = max(stage.source.buffer.dtype.itemsize, stage.target.buffer.dtype.itemsize)
+    return lanes_for(itemsize, stage.channels, most)
+
+
+def _step(stage: TileTransform, sizes: tuple[int, int, int], shape: dict[str, int], device: Device) -> Step:
+    """`sizes` divide the channels, the columns and the rows of tiles among work-items or groups."""
     source, target, left, right = stage.source.buffer, stage.target.buffer, stage.left, stage.right
-    most = 1 << max(_MOST_HELD // (len(left) * len(right[0])), 1).bit_length() - 1
-    lanes = lanes_for(max(source.dtype.itemsize, target.dtype.itemsize), stage.channels, most)
-    sizes = (stage.channels // lanes, stage.grid[2], stage.grid[1])
-    count = stage.grid[0] * math.prod(sizes)
-    geometry = longs(count, *_fields(stage.source), *_fields(stage.target)) + radices(*sizes)
-    defines = {
-        "LANES": lanes,
+    counts = (stage.grid[0] * math.prod(sizes), stage.channels, stage.grid[2])
+    geometry = longs(*counts, *_fields(stage.source), *_fields(stage.target)) + radices(*sizes)
+    defines = shape | {
+        "LANES": _lanes(stage),
         "HAS_BIAS": int(stage.bias is not None),
         "OUT_ROWS": len(left),
         "IN_ROWS": len(left[0]),
@@ -35,11 +63,7 @@ def transform_steps(stage: TileTransform, device: Device) -> list[Step]:
     suffix = "" if source.dtype == np.float64 else "f"
     prelude = f"#define LEFT {_literal(left, suffix)}\n#define RIGHT {_literal(right, suffix)}\n"
     buffers = (target, source, stage.bias or source)
-    return [
-        Step(
-            device, ["tile_transform"], defines, buffers, geometry, stage.finish, prelude=prelude
-        ).over_items(count)
-    ]
+    return Step(device, ["tile_transform"], defines, buffers, geometry, stage.finish, prelude=prelude)
 
 
 def _fields(grid: TileGrid) -> tuple[int, ...]:
