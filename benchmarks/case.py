@@ -90,9 +90,9 @@ class Case:
         kind = dwconv.DepthwiseConv2D if "H" in self.layout else dwconv.DepthwiseConv1D
         return kind(self.weights, self.bias, backend=backend, **self.options)
 
-    def prepared(self, backend: str, out: Any) -> tuple[str, Callable[[], Any]]:
+    def prepared(self, backend: str) -> tuple[str, Callable[[], Any]]:
         """The kernel's name, and a call with the weights packed."""
-        layer = self.layer(backend)
+        layer, out = self.layer(backend), np.empty(self.output.shape, self.output.dtype)
         return layer.prepare(self.x).kernel, partial(layer, self.x, out=out)
 
     def call(self, backend: str) -> Any:

@@ -1,8 +1,9 @@
 """The layers that are timed beside the depthwise ones: full convolutions, and LRN."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,20 @@ from numpy.typing import NDArray
 import dwconv
 from benchmarks.case import Case, values
 from benchmarks.layers import Layer
-from dwconv.ops.call import DESCRIBERS
+from dwconv.graph import Graph
 
 RESPONSE = (5, 1e-4, 0.75, 2.0)
 """AlexNet's size, alpha, beta and kappa."""
 
 
-def prepare(function: Callable[..., Any], /, *tensors: Any, **options: Any) -> tuple[str, Callable[[], Any]]:
-    """The kernel's name, and a call with its arguments checked and its weights packed."""
-    plan, run = DESCRIBERS[function](*tensors, **options).prepare()
-    return plan.kernel, run
+def as_model(write: Callable[..., Any], inputs: Sequence[Any], backend: str) -> tuple[str, Callable[[], Any]]:
+    """The kernels' names, and a run of the model of `write(graph, *inputs)`, which gives a new array."""
+    graph, named = Graph(), {f"x{index}": x for index, x in enumerate(inputs)}
+    infos = {
+        name: dwconv.TensorInfo(x.shape, x.dtype, getattr(x, "quant", None)) for name, x in named.items()
+    }
+    model = graph.compile(write(graph, *map(graph.input, infos, infos.values())), backend)
+    return "+".join(node.kernel for node in model.profile(named, runs=1)), partial(model, *inputs)
 
 
 class DenseCase(Case):
@@ -38,9 +43,9 @@ class DenseCase(Case):
     def multiply_adds(self) -> int:
         return super().multiply_adds * self.channels
 
-    def prepared(self, backend: str, out: Any) -> tuple[str, Callable[[], Any]]:
-        return prepare(
-            dwconv.conv2d, self.x, self.weights, self.bias, backend=backend, out=out, **self.options
+    def prepared(self, backend: str) -> tuple[str, Callable[[], Any]]:
+        return as_model(
+            lambda graph, x: graph.conv2d(x, self.weights, self.bias, **self.options), [self.x], backend
         )
 
     def filters(self) -> NDArray[Any]:
@@ -59,8 +64,8 @@ class ResponseCase(Case):
     def output(self) -> dwconv.TensorInfo:
         return dwconv.TensorInfo(self.x.shape, self.x.dtype)
 
-    def prepared(self, backend: str, out: Any) -> tuple[str, Callable[[], Any]]:
-        return prepare(dwconv.local_response_norm, self.x, backend=backend, out=out, **self.options)
+    def prepared(self, backend: str) -> tuple[str, Callable[[], Any]]:
+        return as_model(lambda graph, x: graph.local_response_norm(x, **self.options), [self.x], backend)
 
     def call(self, backend: str) -> Any:
         return dwconv.local_response_norm(self.x, backend=backend, **self.options)

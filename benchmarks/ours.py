@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
 import dwconv
 from benchmarks.case import Case, values
 from benchmarks.paths import Path
@@ -15,7 +13,7 @@ FUNCTION = "function"
 def paths(case: Case, threads: int) -> Iterator[Path]:
     """The prepared call, named after its kernel, and then the function."""
     dwconv.set_num_threads(threads)
-    kernel, run = case.prepared("cpu", np.empty(case.output.shape, case.output.dtype))
+    kernel, run = case.prepared("cpu")
     yield Path(kernel, run, lambda: values(run()), case)
     call = partial(case.call, "cpu")
     yield Path(FUNCTION, call, lambda: values(call()), case)

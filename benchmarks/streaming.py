@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 import dwconv
 from benchmarks.case import agrees, values, with_values
-from benchmarks.other_layers import prepare
+from benchmarks.other_layers import as_model
 from benchmarks.paths import aligned
 from benchmarks.timing import in_turn
 
@@ -104,12 +104,11 @@ def measure(
         return [inputs] if work.function is dwconv.concatenate else [*inputs, *statistics]
 
     expected = values(work.function(*tensors(inputs), **options, backend="reference"))
-    out = np.empty_like(expected)
     if backend == "gpu":
         inputs = [dwconv.gpu.to_device(with_values(x, values(x).repeat(batch, 0))) for x in inputs]
-        out = dwconv.gpu.to_device(out.repeat(batch, 0))
-    _, run = prepare(work.function, *tensors(inputs), **options, backend=backend, out=out)
-    run()
+    name = work.function.__name__
+    _, run = as_model(lambda graph, *xs: graph.apply(name, *tensors(list(xs)), **options), inputs, backend)
+    out = run()
     if not agrees(out if backend == "cpu" else dwconv.gpu.to_host(out[-1:]), expected, steps=1):
         raise AssertionError(f"{work.name} differs from the reference in {dtype}, {layout}")
     return timer(run, out.nbytes + sum(values(x).nbytes for x in inputs))

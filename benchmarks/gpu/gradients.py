@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tqdm import tqdm
 import dwconv
 from benchmarks.gpu.clock import Clock
 from benchmarks.layers import SUITES, Layer
-from benchmarks.other_layers import prepare
+from dwconv.ops.call import DESCRIBERS
 
 
 def contest(clock: Clock, layer: Layer, layout: str, batch: int) -> list[tuple[float, float]]:
@@ -29,10 +30,11 @@ def contest(clock: Clock, layer: Layer, layout: str, batch: int) -> list[tuple[f
     options["weights_layout"], filters = "torch", case.filters()
     arrays = [each.repeat(batch, 0) for each in (case.x, dwconv.depthwise_conv2d(case.x, filters, **options))]
     x, gradient = map(dwconv.gpu.to_device, arrays)
-    ours = [
-        prepare(dwconv.depthwise_conv2d_grad_input, gradient, filters, x.shape, **options)[1],
-        prepare(dwconv.depthwise_conv2d_grad_weights, x, gradient, filters.shape, **options)[1],
-    ]
+    # The function uploads its weights at every call, which PyTorch's time would not include.
+    _, of_input = DESCRIBERS[dwconv.depthwise_conv2d_grad_input](
+        gradient, filters, x.shape, **options
+    ).prepare()
+    ours = [of_input, partial(dwconv.depthwise_conv2d_grad_weights, x, gradient, filters.shape, **options)]
     images, upstream = (torch.from_numpy(each).cuda().permute(order) for each in arrays)
     weights = torch.from_numpy(filters).cuda()
     weights = weights.contiguous(memory_format=torch.channels_last) if case.channels_last else weights
@@ -41,9 +43,9 @@ def contest(clock: Clock, layer: Layer, layout: str, batch: int) -> list[tuple[f
     def theirs(*wanted: bool) -> Any:
         return torch.ops.aten.convolution_backward(upstream, images, weights, [len(filters)], *window, wanted)
 
-    of_x, of_weights, of_bias = (each.cpu().numpy() for each in theirs(True, True, True))
-    results = ours[0]().get().transpose(order), ours[1]().get()
-    for result, expected in zip(results, (of_x, np.append(of_weights, of_bias)), strict=True):
+    results = ours[0]().get().transpose(order), *(each.get() for each in ours[1]())
+    for result, tensor in zip(results, theirs(True, True, True), strict=True):
+        expected = tensor.cpu().numpy()
         assert np.abs(result - expected).max() <= 1e-3 * np.abs(expected).max()
     times = (
         cudnn.time_graph(lambda: theirs(True, False, False)),

@@ -20,10 +20,8 @@ def ours(clock: Clock, case: Case, batch: int) -> tuple[str, float]:
     """The kernel and its µs. The batch repeats the case's image."""
     expected = case.run("reference")
     x = dwconv.gpu.to_device(with_values(case.x, values(case.x).repeat(batch, 0)))
-    out = dwconv.gpu.to_device(np.zeros_like(expected).repeat(batch, 0))
-    kernel, run = replace(case, x=x).prepared("gpu", out)
-    run()
-    if not agrees(dwconv.gpu.to_host(out[-1:]), expected):
+    kernel, run = replace(case, x=x).prepared("gpu")
+    if not agrees(dwconv.gpu.to_host(run()[-1:]), expected):
         raise AssertionError(f"{kernel} differs from the reference")
     return kernel, clock.device_time(run)
 
