@@ -99,19 +99,19 @@ class OnnxFile(Reader):
         return array_of(self._constants[key]) if key in self._constants else None
 
     def translate(
-        self, reading: Translation, operation: Operation, inputs: list[Value | None]
+        self, translation: Translation, operation: Operation, inputs: list[Value | None]
     ) -> list[Value]:
-        operator = Operator(reading, inputs, operation.record, len(operation.outputs), self._opset, {})
-        quantizer = self._quantizer(reading, operation)
+        operator = Operator(translation, inputs, operation.record, len(operation.outputs), self._opset, {})
+        quantizer = self._quantizer(translation, operation)
         fused = None if quantizer is None else onnx_quantized.in_integers(operation.kind, operator, quantizer)
         given = fused or _TRANSLATIONS[operation.kind](operator)
         results = [given] if isinstance(given, Value) else given
         for key, value in zip(operation.outputs, results, strict=False):
             if key in self._declared:
-                self._check_declared(reading, value, self._declared[key])
+                self._check_declared(translation, value, self._declared[key])
         return results
 
-    def _quantizer(self, reading: Translation, operation: Operation) -> Operator | None:
+    def _quantizer(self, translation: Translation, operation: Operation) -> Operator | None:
         """The QuantizeLinear that alone reads the result, perhaps through a clamp."""
         for _ in range(2):
             readers = self._readers.get(operation.outputs[0], [])
@@ -120,18 +120,20 @@ class OnnxFile(Reader):
                 return None
             if following.kind == "QuantizeLinear":
                 keys = following.inputs[1:]
-                if not all(key is None or key in self._constants or key in reading.values for key in keys):
+                if not all(
+                    key is None or key in self._constants or key in translation.values for key in keys
+                ):
                     return None
-                numbers = [None if key is None else reading._value(key) for key in keys]
-                return Operator(reading, [None, *numbers], following.record, 1, self._opset, {})
+                numbers = [None if key is None else translation.value_of(key) for key in keys]
+                return Operator(translation, [None, *numbers], following.record, 1, self._opset, {})
             if following.kind not in ("Relu", "Clip"):
                 return None
             operation = following
         return None
 
-    def _check_declared(self, reading: Translation, value: Value, declared: Any) -> None:
+    def _check_declared(self, translation: Translation, value: Value, declared: Any) -> None:
         sizes = [size.dim_value for size in declared.shape.dim]
-        is_fixed = all(size > 0 for size in sizes) and sizes and not reading.is_resized
+        is_fixed = all(size > 0 for size in sizes) and sizes and not translation.is_resized
         is_fixed = is_fixed and self._has_true_sizes and not any(self.open_axes.values())
         dtype = dtype_of(declared.elem_type) if declared.elem_type else value.dtype
         if dtype != value.dtype or (is_fixed and math.prod(sizes) != math.prod(value.shape)):

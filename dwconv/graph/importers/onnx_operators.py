@@ -106,7 +106,7 @@ def _reduce(kind: str, op: Operator) -> Value:
 def _reshape(op: Operator) -> Value:
     shape, keeps_zero = integers(op.input(1), "shapes"), op.get("allowzero")
     shape = [op.x.shape[axis] if size == 0 and not keeps_zero else size for axis, size in enumerate(shape)]
-    return common.reshape(op.graph, op.x, shape, op.reading.batch)
+    return common.reshape(op.graph, op.x, shape, op.translation.batch)
 
 
 def _flatten(op: Operator) -> Value:

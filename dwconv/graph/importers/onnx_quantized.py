@@ -77,7 +77,7 @@ def _dequantize(op: Operator) -> Value:
     real = op.graph.dequantize(integers)
     if op.input(1).dtype != np.float32:
         return op.graph.cast(real, op.input(1).dtype)
-    op.reading.dequantized[real] = integers
+    op.translation.dequantized[real] = integers
     return real
 
 
@@ -86,7 +86,7 @@ def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
     if kind not in (*_PRODUCTS, *_OF_ALL_INPUTS, *_RESCALING, *_MOVING) or not op.inputs:
         return None
     count = len(op.inputs) if kind in (*_PRODUCTS, *_OF_ALL_INPUTS) else 1
-    found = [op.reading.dequantized.get(value) for value in op.inputs[:count] if value is not None]
+    found = [op.translation.dequantized.get(value) for value in op.inputs[:count] if value is not None]
     integers = [value for value in found if value is not None]
     try:
         quant = _quantization(quantizer, 1)
@@ -103,7 +103,7 @@ def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
     assert isinstance(result, Value)
     if result in integers:
         result = op.graph.reshape(result, result.shape)
-    op.reading.dequantized[result] = result  # the file has it as floats
+    op.translation.dequantized[result] = result  # the file has it as floats
     return result
 
 

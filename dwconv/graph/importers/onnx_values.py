@@ -50,7 +50,7 @@ def array_of(tensor: Any) -> NDArray[Any]:
 
 
 class Operator(NamedTuple):
-    reading: Translation
+    translation: Translation
     inputs: list[Any]
     node: Any
     outputs: int
@@ -60,7 +60,7 @@ class Operator(NamedTuple):
 
     @property
     def graph(self) -> Draft:
-        return self.reading.graph
+        return self.translation.graph
 
     @property
     def x(self) -> Value:

@@ -85,7 +85,7 @@ class Reader(ABC):
 
     @abstractmethod
     def translate(
-        self, reading: "Translation", operation: Operation, inputs: list[Value | None]
+        self, translation: "Translation", operation: Operation, inputs: list[Value | None]
     ) -> list[Value]: ...
 
     def flow(self, shapes: Shapes) -> Flow:
@@ -149,7 +149,7 @@ class Translation:
         with reading("the outputs"):
             if not reader.outputs:
                 raise ModelError("there are none")
-            return self.graph._flow({reader.name_of(key): self._value(key) for key in reader.outputs})
+            return self.graph._flow({reader.name_of(key): self.value_of(key) for key in reader.outputs})
 
     def _assumption(self) -> str:
         is_assumed = not self.is_resized and any(map(any, self._reader.open_axes.values()))
@@ -165,7 +165,7 @@ class Translation:
 
     def _add(self, operation: Operation) -> None:
         graph, reader, count = self.graph, self._reader, len(self.graph._nodes)
-        inputs = [None if key is None else self._value(key) for key in operation.inputs]
+        inputs = [None if key is None else self.value_of(key) for key in operation.inputs]
         graph._scope = reader.name_of(operation.outputs[0]) + "/"
         results = reader.translate(self, operation, inputs)
         if len(results) != len(operation.outputs):
@@ -187,7 +187,7 @@ class Translation:
                 value.name = name
             self.values[key] = value
 
-    def _value(self, key: Hashable) -> Value:
+    def value_of(self, key: Hashable) -> Value:
         if key not in self.values:
             name = self._reader.name_of(key)
             with reading(f"tensor {name!r}"):

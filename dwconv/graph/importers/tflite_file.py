@@ -99,25 +99,25 @@ class TfliteFile(Reader):
         return join(np.require(data.view(info.dtype), requirements="A").reshape(info.shape), info.quant)
 
     def translate(
-        self, reading: Translation, operation: Operation, inputs: list[Value | None]
+        self, translation: Translation, operation: Operation, inputs: list[Value | None]
     ) -> list[Value]:
         declared = [self._declared(key) for key in operation.outputs]
         options, kind = None, _OPTIONS.get(operation.record.BuiltinOptionsType(), "NONE")
         if kind != "NONE" and (table := operation.record.BuiltinOptions()) is not None:
             options = getattr(tflite, kind)()
             options.Init(table.Bytes, table.Pos)
-        operator = Operator(reading.graph, inputs, declared, options, reading.batch)
+        operator = Operator(translation.graph, inputs, declared, options, translation.batch)
         results = TRANSLATIONS[operation.kind](operator)
         results = [results] if isinstance(results, Value) else results
         return [
-            self._as_declared(reading, *pair) for pair in zip(results, operation.outputs, strict=False)
+            self._as_declared(translation, *pair) for pair in zip(results, operation.outputs, strict=False)
         ] + results[len(declared) :]
 
-    def _as_declared(self, reading: Translation, value: Value, key: Any) -> Value:
+    def _as_declared(self, translation: Translation, value: Value, key: Any) -> Value:
         """LiteRT's operators that only move values give them the meaning that the file states."""
         info = self._declared(key)
         # Shapes that follow from open ones are left at some small guess.
-        is_fixed = info.shape and not reading.is_resized and not any(map(any, self.open_axes.values()))
+        is_fixed = info.shape and not translation.is_resized and not any(map(any, self.open_axes.values()))
         is_fixed = is_fixed and -1 not in _listed(self._tensors[key], "ShapeSignature", MAX_AXES)
         if value.dtype != info.dtype or (is_fixed and value.shape != info.shape):
             raise ModelError(
@@ -126,7 +126,7 @@ class TfliteFile(Reader):
             )
         if info.quant is None or info.quant == value.quant:
             return value
-        return reading.graph.reshape(value, value.shape, out_quant=info.quant)
+        return translation.graph.reshape(value, value.shape, out_quant=info.quant)
 
     def _declared(self, key: Any, is_constant: bool = False) -> TensorInfo:
         tensor = self._tensors[key]
