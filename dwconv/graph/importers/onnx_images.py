@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ def pool(kind: str, op: Operator) -> Value:
         raise UnsupportedOperatorError("with indices or dilation")
     op.required("kernel_shape")
     if op.x.dtype.itemsize == 1 and op.x.quant is None:
-        op = op._replace(inputs=[op.graph.reshape(op.x, op.x.shape, out_quant=(1.0, 0))])
+        op = replace(op, inputs=[op.graph.reshape(op.x, op.x.shape, out_quant=(1.0, 0))])
     size, options = _pair(op, "kernel_shape"), {"ceil_mode": op.get("ceil_mode", 0), "layout": "NCHW"}
     options["exclude_padding"] = not op.get("count_include_pad", 0)
     return _as_images(

@@ -40,7 +40,7 @@ def _gemm(op: Operator) -> Value:
 
 
 def _arithmetic(name: str, op: Operator) -> Value:
-    inputs = [op.input(index) for index in range(len(op.inputs))]
+    inputs = op.all_inputs()
     if not op.ending and any(value.quant for value in inputs):  # plain integers to ONNX
         raise UnsupportedOperatorError(f"on {op.x.dtype}")
     return functools.reduce(partial(common.arithmetic, op.graph, name, **op.ending), inputs)
@@ -156,7 +156,7 @@ def _pad(op: Operator) -> Value:
 
 
 def _concatenate(op: Operator) -> Value:
-    parts = [op.input(index) for index in range(len(op.inputs))]
+    parts = op.all_inputs()
     if not op.ending:  # integers are joined as they are, whatever they were taken to mean
         quant = next((part.quant for part in parts if part.quant), None)
         parts = [
@@ -189,9 +189,7 @@ def _tile(op: Operator) -> Value:
 
 
 def _folded(function: Callable[..., Any], op: Operator, dtype: Any = None) -> Value:
-    return common.folded(
-        op.graph, function, *(op.input(index) for index in range(len(op.inputs))), dtype=dtype
-    )
+    return common.folded(op.graph, function, *op.all_inputs(), dtype=dtype)
 
 
 def _dropout(op: Operator) -> Value:

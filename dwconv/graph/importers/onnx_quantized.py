@@ -4,6 +4,7 @@ Its tensors are plain integers, and each reader says what they mean.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -97,7 +98,7 @@ def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
         if kind in _PRODUCTS and len(integers) > 2 and (bias := _as_sums(*integers)) is not None:
             integers[2] = bias
         inputs = [*integers, *op.inputs[len(integers) :]]
-        result = onnx_operators.TRANSLATIONS[kind](op._replace(inputs=inputs, ending={"out_quant": quant}))
+        result = onnx_operators.TRANSLATIONS[kind](replace(op, inputs=inputs, ending={"out_quant": quant}))
     except DwconvError:  # our 8-bit operator lacks some option, which the float one may have
         return None
     assert isinstance(result, Value)
@@ -122,11 +123,11 @@ def _as(kind: str, op: Operator, inputs: list[Value | None], result: int) -> Val
         raise UnsupportedOperatorError(f"from {x.dtype} to {zero.dtype}")
     op.insist("channels_last", 0)
     ending = {"out_quant": _quantization(op, result)}
-    return onnx_operators.TRANSLATIONS[kind](op._replace(inputs=inputs, ending=ending))
+    return onnx_operators.TRANSLATIONS[kind](replace(op, inputs=inputs, ending=ending))
 
 
 def _of_one(kind: str, op: Operator) -> Value | list[Value]:
-    return _as(kind, op._replace(opset=op.get("opset", op.opset)), [_labelled(op, 0)], 3)
+    return _as(kind, replace(op, opset=op.get("opset", op.opset)), [_labelled(op, 0)], 3)
 
 
 def _of_two(kind: str, op: Operator) -> Value | list[Value]:

@@ -1,15 +1,16 @@
 """An ONNX node's inputs and attributes, as Python's values."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
-from dwconv.graph.draft import Draft
 from dwconv.graph.importers.common import integers
-from dwconv.graph.importers.reader import Translation, checked_info
+from dwconv.graph.importers.operator import BaseOperator
+from dwconv.graph.importers.reader import checked_info
 from dwconv.graph.nodes import Value
 
 _DTYPES = {
@@ -49,30 +50,13 @@ def array_of(tensor: Any) -> NDArray[Any]:
     return np.asarray(onnx.numpy_helper.to_array(tensor))
 
 
-class Operator(NamedTuple):
-    translation: Translation
-    inputs: list[Any]
+@dataclass(frozen=True)
+class Operator(BaseOperator):
     node: Any
     outputs: int
     opset: int
     ending: dict[str, Any]
     """`out_quant`, if the inputs are quantized."""
-
-    @property
-    def graph(self) -> Draft:
-        return self.translation.graph
-
-    @property
-    def x(self) -> Value:
-        return self.input(0)
-
-    def input(self, index: int) -> Value:
-        if (value := self.optional(index)) is None:
-            raise ModelError(f"input {index} is missing")
-        return value
-
-    def optional(self, index: int) -> Value | None:
-        return self.inputs[index] if index < len(self.inputs) else None
 
     def get(self, name: str, default: Any = None) -> Any:
         for attribute in self.node.attribute:

@@ -106,7 +106,7 @@ class TfliteFile(Reader):
         if kind != "NONE" and (table := operation.record.BuiltinOptions()) is not None:
             options = getattr(tflite, kind)()
             options.Init(table.Bytes, table.Pos)
-        operator = Operator(translation.graph, inputs, declared, options, translation.batch)
+        operator = Operator(translation, inputs, declared, options)
         results = TRANSLATIONS[operation.kind](operator)
         results = [results] if isinstance(results, Value) else results
         return [

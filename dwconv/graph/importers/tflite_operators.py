@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,29 +17,16 @@ from dwconv.core.tensor import TensorInfo, join
 from dwconv.graph.draft import Draft
 from dwconv.graph.importers import common, composites, tflite_tables
 from dwconv.graph.importers.common import data_of, integers
+from dwconv.graph.importers.operator import BaseOperator
 from dwconv.graph.nodes import Value
 
 _FUSED = (None, Activation("relu"), common.clamping(-1, 1), Activation("relu6"), Activation("tanh"))
 
 
-class Operator(NamedTuple):
-    graph: Draft
-    inputs: list[Any]
+@dataclass(frozen=True)
+class Operator(BaseOperator):
     declared: list[TensorInfo]
     options: Any
-    batch: int
-
-    @property
-    def x(self) -> Value:
-        return self.input(0)
-
-    def input(self, index: int) -> Value:
-        if (value := self.optional(index)) is None:
-            raise ModelError(f"input {index} is missing")
-        return value
-
-    def optional(self, index: int) -> Value | None:
-        return self.inputs[index] if index < len(self.inputs) else None
 
     @property
     def quant(self) -> Quantization | None:
@@ -207,14 +195,13 @@ def _reduce(kind: str, op: Operator) -> Value:
 
 
 def _concatenate(op: Operator) -> Value:
-    parts = [op.input(index) for index in range(len(op.inputs))]
-    joined = op.graph.concatenate(parts, op.options.Axis() if op.options else 0, out_quant=op.quant)
+    joined = op.graph.concatenate(op.all_inputs(), op.options.Axis() if op.options else 0, out_quant=op.quant)
     return joined if op.activation is None else op.graph.activation(joined, op.activation)
 
 
 def _pack(op: Operator) -> Value:
     axis = op.options.Axis() if op.options else 0
-    parts = [common.expand_dims(op.graph, op.input(index), [axis]) for index in range(len(op.inputs))]
+    parts = [common.expand_dims(op.graph, part, [axis]) for part in op.all_inputs()]
     return op.graph.concatenate(parts, axis, out_quant=op.quant)
 
 
@@ -240,7 +227,7 @@ def _reshape(op: Operator) -> Value:
         shape = op.options.NewShapeAsNumpy()[:64].tolist()
     else:
         shape = list(op.declared[0].shape)
-    return common.reshape(op.graph, op.x, shape, op.batch)
+    return common.reshape(op.graph, op.x, shape, op.translation.batch)
 
 
 def _squeeze(op: Operator) -> Value:
