@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import axis_of
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
+from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import join
 from dwconv.graph.draft import Draft
 from dwconv.graph.importers.reader import check_count, checked_info
@@ -80,6 +81,13 @@ def arithmetic(graph: Draft, operator: str, a: Value, b: Value, **ending: Any) -
 def real_values(value: Value, what: str = "inputs") -> NDArray[Any]:
     data = data_of(value, what)
     return data if value.quant is None else np.asarray(join(data, value.quant).dequantize())
+
+
+def transposed_weights(weights: Value, order: Sequence[int]) -> Value:
+    data, quant = data_of(weights, "weights").transpose(order), weights.quant
+    if quant is not None and quant.axis is not None:
+        quant = Quantization(quant.scale, quant.zero_point, order.index(quant.axis % data.ndim))
+    return Value.of(weights.name, join(data, quant))
 
 
 def clamping(low: float, high: float) -> Activation:

@@ -11,8 +11,6 @@ import numpy as np
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import axis_of
 from dwconv.core.errors import UnsupportedOperatorError
-from dwconv.core.quantization import Quantization
-from dwconv.core.tensor import join
 from dwconv.graph.importers import common, composites, onnx_images
 from dwconv.graph.importers.common import data_of, integers
 from dwconv.graph.importers.onnx_values import Operator, dtype_of
@@ -20,12 +18,9 @@ from dwconv.graph.nodes import Value
 
 
 def _transposed(weights: Value) -> Value:
-    quant = weights.quant
     if len(weights.shape) != 2:
         raise UnsupportedOperatorError(f"with weights of {len(weights.shape)} axes")
-    if quant is not None and quant.axis is not None:
-        quant = Quantization(quant.scale, quant.zero_point, 1 - quant.axis % 2)
-    return Value.of(weights.name, join(data_of(weights, "weights").T, quant))
+    return common.transposed_weights(weights, (1, 0))
 
 
 def _gemm(op: Operator) -> Value:

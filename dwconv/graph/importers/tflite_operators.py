@@ -13,7 +13,7 @@ from dwconv.core.arguments import axis_of, integer
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.core.geometry import place_window
 from dwconv.core.quantization import Quantization, as_target
-from dwconv.core.tensor import TensorInfo, join
+from dwconv.core.tensor import TensorInfo
 from dwconv.graph.draft import Draft
 from dwconv.graph.importers import common, composites, tflite_tables
 from dwconv.graph.importers.common import data_of, integers
@@ -21,6 +21,7 @@ from dwconv.graph.importers.operator import BaseOperator
 from dwconv.graph.nodes import Value
 
 _FUSED = (None, Activation("relu"), common.clamping(-1, 1), Activation("relu6"), Activation("tanh"))
+_OUTPUTS_LAST = (1, 2, 3, 0)
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,8 @@ def _beside_floats(op: Operator, x: Value, weights: Value, axes: int, symmetric:
     return op.graph.snap(x, axes, symmetric=symmetric), op.graph.dequantize(weights)
 
 
-def _outputs_last(weights: Value) -> Value:
-    quant = weights.quant
-    if quant is not None and quant.axis is not None:
-        quant = Quantization(quant.scale, quant.zero_point, (3, 0, 1, 2)[quant.axis])
-    return Value.of(weights.name, join(data_of(weights, "weights").transpose(1, 2, 3, 0), quant))
-
-
 def _transposed_convolution(op: Operator) -> Value:
-    x, weights, window = op.input(2), _outputs_last(op.input(1)), op.window
+    x, weights, window = op.input(2), common.transposed_weights(op.input(1), _OUTPUTS_LAST), op.window
     if x.dtype.kind == "f" and weights.quant is not None:
         raise UnsupportedOperatorError("with int8 weights under floats")
     size, stride = integers(op.x, "shapes")[1:3], window["stride"]
@@ -85,7 +79,7 @@ def _transposed_convolution(op: Operator) -> Value:
 
 
 def _convolution(op: Operator) -> Value:
-    weights, quant = _outputs_last(op.input(1)), op.input(1).quant
+    weights, quant = common.transposed_weights(op.input(1), _OUTPUTS_LAST), op.input(1).quant
     has_one_scale = quant is None or np.all(quant.scale == np.ravel(quant.scale)[0])
     x, weights = _beside_floats(op, op.x, weights, 3, bool(has_one_scale))
     options = {"dilation": _dilation(op), "groups": max(x.shape[-1] // weights.shape[2], 1)}
