@@ -20,7 +20,8 @@ from dwconv.graph.importers.reader import (
     checked_info,
     reading,
 )
-from dwconv.graph.importers.tflite_operators import TRANSLATIONS, Operator
+from dwconv.graph.importers.tflite_operators import TRANSLATIONS
+from dwconv.graph.importers.tflite_values import Operator
 from dwconv.graph.nodes import Value
 
 _MOST_LISTED = 2**20

@@ -2,59 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dwconv.core.activation import Activation
-from dwconv.core.arguments import axis_of, integer
-from dwconv.core.errors import ModelError, UnsupportedOperatorError
+from dwconv.core.errors import UnsupportedOperatorError
 from dwconv.core.geometry import place_window
-from dwconv.core.quantization import Quantization, as_target
-from dwconv.core.tensor import TensorInfo
+from dwconv.core.quantization import as_target
 from dwconv.graph.draft import Draft
-from dwconv.graph.importers import common, composites, tflite_tables
+from dwconv.graph.importers import common, composites, tflite_rearranging, tflite_tables
 from dwconv.graph.importers.common import data_of, integers
-from dwconv.graph.importers.operator import BaseOperator
+from dwconv.graph.importers.tflite_values import Operator
 from dwconv.graph.nodes import Value
 
-_FUSED = (None, Activation("relu"), common.clamping(-1, 1), Activation("relu6"), Activation("tanh"))
 _OUTPUTS_LAST = (1, 2, 3, 0)
-
-
-@dataclass(frozen=True)
-class Operator(BaseOperator):
-    declared: list[TensorInfo]
-    options: Any
-
-    @property
-    def quant(self) -> Quantization | None:
-        return self.declared[0].quant
-
-    @property
-    def activation(self) -> Activation | None:
-        code = 0 if self.options is None else self.options.FusedActivationFunction()
-        if not 0 <= code < len(_FUSED):
-            raise UnsupportedOperatorError(f"with fused activation {code}")
-        return _FUSED[code]
-
-    @property
-    def ending(self) -> dict[str, Any]:
-        return {"activation": self.activation} | ({"out_quant": self.quant} if self.quant else {})
-
-    @property
-    def window(self) -> dict[str, Any]:
-        options = self.options
-        padding = ("same", "valid")[integer("padding", options.Padding(), 0, 1)]
-        return {"stride": (options.StrideH(), options.StrideW()), "padding": padding}
-
-    def relabelled(self) -> Value:
-        """x, for an operator that takes its integers to mean what the result's do."""
-        if self.quant in (None, self.x.quant):
-            return self.x
-        return self.graph.reshape(self.x, self.x.shape, out_quant=self.quant)
 
 
 def _beside_floats(op: Operator, x: Value, weights: Value, axes: int, symmetric: bool) -> tuple[Value, Value]:
@@ -188,121 +150,6 @@ def _reduce(kind: str, op: Operator) -> Value:
     return common.reduce(op.graph, kind, op.x, integers(op.input(1), "axes"), keepdims, out_quant=op.quant)
 
 
-def _concatenate(op: Operator) -> Value:
-    joined = op.graph.concatenate(op.all_inputs(), op.options.Axis() if op.options else 0, out_quant=op.quant)
-    return joined if op.activation is None else op.graph.activation(joined, op.activation)
-
-
-def _pack(op: Operator) -> Value:
-    axis = op.options.Axis() if op.options else 0
-    parts = [common.expand_dims(op.graph, part, [axis]) for part in op.all_inputs()]
-    return op.graph.concatenate(parts, axis, out_quant=op.quant)
-
-
-def _unpack(op: Operator) -> list[Value]:
-    axis = op.options.Axis() if op.options else 0
-    return [op.graph.squeeze(part, [axis]) for part in op.graph.split(op.x, len(op.declared), axis)]
-
-
-def _split_unevenly(op: Operator) -> list[Value]:
-    sizes, axis = (
-        integers(op.input(1), "sizes"),
-        axis_of("axis", integers(op.input(2), "axes")[0], op.x.shape),
-    )
-    rest = op.x.shape[axis] - sum(size for size in sizes if size >= 0)
-    return op.graph.split(op.x, [rest if size == -1 else size for size in sizes], axis)
-
-
-def _reshape(op: Operator) -> Value:
-    given = op.optional(1)
-    if given is not None and len(given.shape) == 1:
-        shape = integers(given, "shapes")
-    elif op.options is not None and op.options.NewShapeLength():
-        shape = op.options.NewShapeAsNumpy()[:64].tolist()
-    else:
-        shape = list(op.declared[0].shape)
-    return common.reshape(op.graph, op.x, shape, op.translation.batch)
-
-
-def _squeeze(op: Operator) -> Value:
-    has_axes = op.options is not None and op.options.SqueezeDimsLength()
-    return op.graph.squeeze(op.x, op.options.SqueezeDimsAsNumpy()[:64].tolist() if has_axes else None)
-
-
-def _slice(op: Operator) -> Value:
-    starts, sizes = (integers(op.input(index), "bounds") for index in (1, 2))
-    index = []
-    for start, size, length in zip(starts, sizes, op.x.shape, strict=True):
-        end = length if size == -1 else start + size
-        if not 0 <= start <= end <= length:
-            raise ModelError(f"a slice must lie within x {op.x.shape}, got sizes {sizes} from {starts}")
-        index.append(slice(start, end))
-    return op.graph.slice(op.x, index)
-
-
-def _strided_slice(op: Operator) -> Value:
-    options, bounds = op.options, [integers(op.input(index), "bounds") for index in (1, 2, 3)]
-    index: list[Any] = []
-    for place, (start, end, step) in enumerate(zip(*bounds, strict=True)):
-        bit = 1 << place
-        if options.EllipsisMask() & bit or options.NewAxisMask() & bit:
-            index.append(... if options.EllipsisMask() & bit else None)
-        elif options.ShrinkAxisMask() & bit:
-            index.append(0 if options.BeginMask() & bit else start)
-        else:
-            end = None if options.EndMask() & bit else end + start * options.Offset()
-            index.append(slice(None if options.BeginMask() & bit else start, end, step))
-    shape = np.broadcast_to(0, op.x.shape)[tuple(index)].shape
-    parts = [
-        slice(part, part + 1 or None) if type(part) is int else part for part in index if part is not None
-    ]
-    if ... in parts:
-        at = parts.index(...)
-        parts[at : at + 1] = [slice(None)] * (len(op.x.shape) - len(parts) + 1)
-    sliced = op.graph.slice(op.x, parts)
-    return sliced if sliced.shape == shape else op.graph.reshape(sliced, shape)
-
-
-def _pad(op: Operator) -> Value:
-    given = op.optional(2)
-    value = 0 if given is None else common.real_values(given, "padding values").item()
-    return op.graph.pad(op.relabelled(), integers(op.input(1), "padding"), value=value)
-
-
-def _mirror_pad(op: Operator) -> Value:
-    mode = "symmetric" if op.options is not None and op.options.Mode() else "reflect"
-    return common.mirror(op.graph, op.x, integers(op.input(1), "padding"), mode)
-
-
-def _blocks(name: str, op: Operator) -> Value:
-    return op.graph.apply(
-        name, op.relabelled(), integers(op.input(1), "blocks"), integers(op.input(2), "padding")
-    )
-
-
-def _depth_to_space(op: Operator) -> Value:
-    (n, h, w, _), size = op.x.shape, op.options.BlockSize()
-    return common.shuffle(
-        op.graph, op.x, (n, h, w, size, size, -1), (0, 1, 3, 2, 4, 5), (n, h * size, w * size, -1)
-    )
-
-
-def _space_to_depth(op: Operator) -> Value:
-    (n, h, w, c), size = op.x.shape, op.options.BlockSize()
-    split = (n, h // size, size, w // size, size, c)
-    return common.shuffle(op.graph, op.x, split, (0, 1, 3, 2, 4, 5), (n, h // size, w // size, -1))
-
-
-def _gather(op: Operator) -> Value:
-    if op.options is not None and op.options.BatchDims():
-        raise UnsupportedOperatorError("with batch axes")
-    return common.gather(op.graph, op.x, op.input(1), op.options.Axis() if op.options else 0)
-
-
-def _first(op: Operator, index: int) -> int:
-    return int(integers(op.input(index), "axes")[0])
-
-
 _ACTIVATIONS = {
     "RELU": Activation("relu"),
     "RELU6": Activation("relu6"),
@@ -351,29 +198,11 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "GELU": _gelu,
     "PRELU": lambda op: op.graph.prelu(op.x, op.input(1), out_quant=op.quant),
     "SOFTMAX": lambda op: op.graph.softmax(op.x, beta=op.options.Beta(), out_quant=op.quant),
-    "ARG_MAX": lambda op: op.graph.argmax(op.x, _first(op, 1), dtype=op.declared[0].dtype),
+    "ARG_MAX": lambda op: op.graph.argmax(op.x, op.axis(1), dtype=op.declared[0].dtype),
     "QUANTIZE": _quantize,
     "DEQUANTIZE": _dequantize,
     "CAST": lambda op: common.cast(op.graph, op.x, op.declared[0].dtype),
-    "CONCATENATION": _concatenate,
-    "PACK": _pack,
-    "UNPACK": _unpack,
-    "SPLIT": lambda op: op.graph.split(op.input(1), len(op.declared), _first(op, 0)),
-    "SPLIT_V": _split_unevenly,
-    "RESHAPE": _reshape,
-    "SQUEEZE": _squeeze,
-    "EXPAND_DIMS": lambda op: common.expand_dims(op.graph, op.x, [_first(op, 1)]),
-    "TRANSPOSE": lambda op: op.graph.transpose(op.x, integers(op.input(1), "orders")),
-    "SLICE": _slice,
-    "STRIDED_SLICE": _strided_slice,
-    "GATHER": _gather,
-    "PAD": _pad,
-    "PADV2": _pad,
-    "MIRROR_PAD": _mirror_pad,
-    "SPACE_TO_BATCH_ND": partial(_blocks, "space_to_batch"),
-    "BATCH_TO_SPACE_ND": partial(_blocks, "batch_to_space"),
-    "DEPTH_TO_SPACE": _depth_to_space,
-    "SPACE_TO_DEPTH": _space_to_depth,
+    **tflite_rearranging.TRANSLATIONS,
     "SHAPE": lambda op: Value.of("shape", np.array(op.x.shape, op.declared[0].dtype)),
     "FILL": lambda op: common.filled(op.graph, op.x, data_of(op.input(1), "values")),
     "RANGE": lambda op: common.arange(op.graph, op.x, op.input(1), op.input(2)),
