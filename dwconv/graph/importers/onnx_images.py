@@ -128,7 +128,10 @@ def response_norm(op: Operator) -> Value:
     )
 
 
-_BILINEAR = {"half_pixel": "center", "pytorch_half_pixel": "center", "half_pixel_symmetric": "center"} | {
+_BILINEAR = {
+    "half_pixel": "center",
+    "pytorch_half_pixel": "center",
+    "half_pixel_symmetric": "center",
     "asymmetric": "top_left",
     "align_corners": "align_corners",
 }

@@ -197,11 +197,20 @@ def _negate(op: Operator) -> Value:
     return _folded(np.negative, op) if op.x.data is not None else op.graph.multiply(op.x, -1)
 
 
-_ARITHMETIC = {"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"} | {
+_ARITHMETIC = {
+    "Add": "add",
+    "Sum": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
     "Max": "maximum",
     "Min": "minimum",
 }
-_ACTIVATIONS = {"Relu": "relu", "Sigmoid": "logistic", "Tanh": "tanh", "HardSwish": "hard_swish"} | {
+_ACTIVATIONS = {
+    "Relu": "relu",
+    "Sigmoid": "logistic",
+    "Tanh": "tanh",
+    "HardSwish": "hard_swish",
     "Softplus": "soft_relu",
     "Abs": "abs",
     "Sqrt": "sqrt",

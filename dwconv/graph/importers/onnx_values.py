@@ -13,23 +13,8 @@ from dwconv.graph.importers.operator import BaseOperator
 from dwconv.graph.importers.reader import checked_info
 from dwconv.graph.nodes import Value
 
-_DTYPES = {
-    getattr(onnx.TensorProto, {"float32": "FLOAT", "float64": "DOUBLE"}.get(name, name.upper())): np.dtype(
-        name
-    )
-    for name in (
-        "float32",
-        "float16",
-        "float64",
-        "uint8",
-        "int8",
-        "int16",
-        "uint16",
-        "int32",
-        "int64",
-        "bool",
-    )
-}
+_DTYPE_NAMES = ("float32", "float16", "float64", "uint8", "int8", "int16", "uint16", "int32", "int64", "bool")
+_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in _DTYPE_NAMES}
 
 
 def dtype_of(code: int) -> np.dtype[Any]:

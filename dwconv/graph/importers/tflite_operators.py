@@ -172,7 +172,11 @@ _ON_FLOATS: dict[str, Callable[[Draft, Value, Operator], Value]] = {
     "L2_NORMALIZATION": _l2_normalization,
     "LOCAL_RESPONSE_NORMALIZATION": _response_normalization,
 }
-_ARITHMETIC = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"} | {
+_ARITHMETIC = {
+    "ADD": "add",
+    "SUB": "subtract",
+    "MUL": "multiply",
+    "DIV": "divide",
     "MAXIMUM": "maximum",
     "MINIMUM": "minimum",
 }
