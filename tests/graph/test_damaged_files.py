@@ -131,6 +131,22 @@ def test_a_small_file_cannot_ask_for_much(tmp_path, build, message):
     assert peak < 2**24
 
 
+@pytest.mark.parametrize("extent", [{}, {"length": 2**31 + 1}], ids=["to the end", "a length"])
+def test_too_much_external_data_is_refused_unread(tmp_path, monkeypatch, extent):
+    add = Onnx((1, 1))
+    model = onnx.load(path := add.save(tmp_path / "model.onnx", add("Add", "x", random(1))))
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights.bin", **extent)
+    model.graph.initializer[0].ClearField("raw_data")
+    path.write_bytes(model.SerializeToString())
+    with (tmp_path / "weights.bin").open("wb") as sparse:
+        sparse.truncate(2**31 + 1)
+    monkeypatch.setattr(
+        onnx.external_data_helper, "load_external_data_for_tensor", lambda *_: pytest.fail("it was read")
+    )
+    with pytest.raises(ModelError, match="at most 2147483648 bytes of external data, got 2147483649"):
+        dwconv.load(path)
+
+
 def test_a_small_file_cannot_ask_for_many_nodes(tmp_path):
     add, y = Onnx((1, 1)), "x"
     for _ in range(10):

@@ -29,6 +29,7 @@ from dwconv.graph.nodes import Value
 
 _TRANSLATIONS = TRANSLATIONS | onnx_quantized.TRANSLATIONS
 _OLDEST_OPSET = 7
+_MAX_EXTERNAL_BYTES = 2**31
 
 
 class OnnxFile(Reader):
@@ -40,16 +41,7 @@ class OnnxFile(Reader):
             model = onnx.load(path, "protobuf", load_external_data=False)
         except DecodeError as error:
             raise ModelError(f"it is not a TFLite file, nor a whole ONNX one ({error})") from error
-        total = 0
-        for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
-            with reading(f"the external data of {tensor.name!r}"):
-                try:
-                    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
-                except (onnx.checker.ValidationError, OSError) as error:
-                    raise ModelError(str(error)) from error
-                tensor.data_location = onnx.TensorProto.DEFAULT
-                total = check_count("bytes of external data", total + len(tensor.raw_data), 2**31)
-        return cls(model, path.stat().st_size + total, outputs, rounding)
+        return cls(model, path.stat().st_size + _load_external_data(model, path.parent), outputs, rounding)
 
     def __init__(self, model: Any, file_bytes: int, outputs: list[str] | None, rounding: str | None) -> None:
         self._arguments = model, file_bytes, outputs, rounding
@@ -149,6 +141,30 @@ class OnnxFile(Reader):
         self.open_axes[self.name_of(key)] = tuple(np.flatnonzero(sizes <= 0).tolist())
         shape = [size if size > 0 else ASSUMED_SIZE if axis else 1 for axis, size in enumerate(sizes)]
         self.inputs[key] = checked_info(shape, dtype_of(declared.elem_type))
+
+
+def _load_external_data(model: Any, folder: Path) -> int:
+    """Moves it into the model, and gives its bytes."""
+    total = 0
+    for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
+        with reading(f"the external data of {tensor.name!r}"):
+            try:
+                check_count(
+                    "bytes of external data", total + _external_bytes(tensor, folder), _MAX_EXTERNAL_BYTES
+                )
+                onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+            except (onnx.checker.ValidationError, OSError) as error:
+                raise ModelError(str(error)) from error
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            total += len(tensor.raw_data)
+    return total
+
+
+def _external_bytes(tensor: Any, folder: Path) -> int:
+    stored = onnx.external_data_helper.ExternalDataInfo(tensor)
+    if stored.length is None:  # it runs to the file's end
+        return (folder / stored.location).stat().st_size - (stored.offset or 0)
+    return stored.length
 
 
 def _operation(node: Any) -> Operation:
