@@ -74,7 +74,7 @@ def open_model(args: argparse.Namespace) -> tuple[Model, dict[str, NDArray[Any]]
         inputs = {
             name: _array(path, info, file.open_axes[name], file.rounding)
             if path.suffix.lower() == ".npy"
-            else _photo(path, info, file.open_axes[name], args)
+            else _photo(path, info, file.open_axes[name], file.rounding, args)
             for path, (name, info) in zip(args.inputs, declared.items(), strict=False)
         }
         model = Model(file, args.backend, {name: array.shape for name, array in inputs.items()})
@@ -117,7 +117,7 @@ def _quantized(real: NDArray[Any], info: dwconv.TensorInfo, rounding: str) -> ND
 
 
 def _photo(
-    path: Path, info: dwconv.TensorInfo, open_axes: Sequence[int], args: argparse.Namespace
+    path: Path, info: dwconv.TensorInfo, open_axes: Sequence[int], rounding: str, args: argparse.Namespace
 ) -> NDArray[Any]:
     shape = info.shape
     axes = next(
@@ -127,7 +127,10 @@ def _photo(
         raise ArgumentValueError(f"{path} must be a .npy file, since an input of shape {shape} is no image")
     size = [None if axes.index(axis) in open_axes else shape[axes.index(axis)] for axis in "WH"]
     pixels = _pixels(path, size, shape[axes.index("C")])[None, ..., :: -1 if args.bgr else 1]
-    return np.ascontiguousarray(_scaled(pixels, info, args).transpose(["NHWC".index(axis) for axis in axes]))
+    values = _scaled(pixels, info.dtype, args)
+    if values.dtype.kind == "f" and info.dtype.kind != "f":
+        values = _quantized(values, info, rounding)
+    return np.ascontiguousarray(values.transpose(["NHWC".index(axis) for axis in axes]), info.dtype)
 
 
 def _pixels(path: Path, size: Sequence[int | None], channels: int) -> NDArray[np.uint8]:
@@ -152,12 +155,12 @@ def _pixels(path: Path, size: Sequence[int | None], channels: int) -> NDArray[np
     )
 
 
-def _scaled(pixels: NDArray[np.uint8], info: dwconv.TensorInfo, args: argparse.Namespace) -> NDArray[Any]:
-    is_plain, is_bytes = args.mean is None and args.scale is None, info.dtype in (np.uint8, np.int8)
+def _scaled(pixels: NDArray[np.uint8], dtype: np.dtype[Any], args: argparse.Namespace) -> NDArray[Any]:
+    is_plain, is_bytes = args.mean is None and args.scale is None, dtype in (np.uint8, np.int8)
     if args.raw and not (is_plain and is_bytes):
-        raise ArgumentValueError(f"--raw needs an 8-bit input and no --mean or --scale, got {info.dtype}")
+        raise ArgumentValueError(f"--raw needs an 8-bit input and no --mean or --scale, got {dtype}")
     if is_plain and is_bytes:
-        return (pixels if args.raw or info.dtype == np.uint8 else pixels ^ 128).view(info.dtype)
+        return (pixels if args.raw or dtype == np.uint8 else pixels ^ 128).view(dtype)
     mean, scale = (
         (_CENTRE, 1 / _CENTRE)
         if is_plain
@@ -167,12 +170,7 @@ def _scaled(pixels: NDArray[np.uint8], info: dwconv.TensorInfo, args: argparse.N
         raise ArgumentValueError(
             f"--mean and --scale must have 1 or {pixels.shape[-1]} numbers, got {mean} and {scale}"
         )
-    real: NDArray[Any] = (pixels.astype(np.float32) - mean) * scale
-    return (
-        real.astype(info.dtype)
-        if info.dtype.kind == "f"
-        else _quantized(real, info, args.rounding or "tflite")
-    )
+    return np.asarray((pixels.astype(np.float32) - mean) * scale)
 
 
 def printable(text: str) -> str:

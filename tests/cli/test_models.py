@@ -39,6 +39,8 @@ def passed_in(shape, dtype, *arguments):
         ("uint8", [], PIXELS),
         ("int8", [], PIXELS - 128.0),
         ("int8", ["--raw"], PIXELS.view(np.int8)),
+        ("uint8", ["--scale", "0.5"], np.rint(PIXELS / 2)),
+        ("uint8", ["--scale", "0.5", "--rounding", "tflite"], np.ceil(PIXELS / 2)),
         ("float32", [], PIXELS / 127.5 - 1),
         ("float32", ["--scale", "0.5"], PIXELS / 2),
         ("float32", ["--mean", "1,2,3", "--bgr"], PIXELS[..., ::-1] - [1, 2, 3]),
