@@ -4,7 +4,8 @@ import argparse
 
 from tabulate import tabulate
 
-from dwconv.cli._inputs import add_model_arguments, open_model, printable
+from dwconv.cli._inputs import add_model_arguments, open_model
+from dwconv.cli._outputs import printable
 from dwconv.core.arguments import integer
 
 _NAME_WIDTH = 48

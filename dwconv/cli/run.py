@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from tabulate import tabulate
 
 import dwconv
-from dwconv.cli._inputs import add_model_arguments, empty_folder, open_model, printable
+from dwconv.cli._inputs import add_model_arguments, open_model
+from dwconv.cli._outputs import empty_folder, printable
 from dwconv.core.arguments import integer
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.tensor import join

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from dwconv.cli._inputs import add_model_arguments, empty_folder, open_model
+from dwconv.cli._inputs import add_model_arguments, open_model
+from dwconv.cli._outputs import empty_folder
 from dwconv.graph.trace_files import ENCODINGS, MANIFEST, write_trace
 
 
