@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dwconv
-from dwconv.core.errors import ArgumentValueError
+from dwconv.core.errors import ArgumentValueError, BackendUnavailableError
 
 _CENTRE = 127.5
 
@@ -58,7 +58,10 @@ def read_photo(
 
 def _pixels(path: Path, size: Sequence[int | None], channels: int) -> NDArray[np.uint8]:
     """(rows, columns, channels). A side that is None keeps the photo's length."""
-    from PIL import Image, ImageOps
+    try:
+        from PIL import Image, ImageOps
+    except ModuleNotFoundError as error:
+        raise BackendUnavailableError("reading a photo needs Pillow: pip install 'dwconv[models]'") from error
 
     try:
         with Image.open(path) as stored:

@@ -1,6 +1,7 @@
 """`dwconv run`, `profile` and `trace`."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,12 @@ def test_mistakes_get_one_line(capsys, arguments, message):
     assert main(arguments.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_photo_without_pillow_names_the_extra(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    assert main(["run", small_onnx_network("small.onnx"), "photo.png"]) == 1
+    assert capsys.readouterr().err == "dwconv: reading a photo needs Pillow: pip install 'dwconv[models]'\n"
 
 
 def test_a_profile_lists_kernels_whose_shares_add_up(capsys, compiled_backend):
