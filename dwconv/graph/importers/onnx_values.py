@@ -14,7 +14,9 @@ from dwconv.graph.importers.reader import checked_info
 from dwconv.graph.nodes import Value
 
 _DTYPE_NAMES = ("float32", "float16", "float64", "uint8", "int8", "int16", "uint16", "int32", "int64", "bool")
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in _DTYPE_NAMES}
+_DTYPES: dict[int, np.dtype[Any]] = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in _DTYPE_NAMES
+}
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
