@@ -1,6 +1,7 @@
 """`dwconv run`, `profile` and `trace`."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,8 @@ def passed_in(shape, dtype, *arguments):
         ("uint8", [], PIXELS),
         ("int8", [], PIXELS - 128.0),
         ("int8", ["--raw"], PIXELS.view(np.int8)),
+        ("uint8", ["--scale", "0.5"], np.rint(PIXELS / 2)),
+        ("uint8", ["--scale", "0.5", "--rounding", "tflite"], np.ceil(PIXELS / 2)),
         ("float32", [], PIXELS / 127.5 - 1),
         ("float32", ["--scale", "0.5"], PIXELS / 2),
         ("float32", ["--mean", "1,2,3", "--bgr"], PIXELS[..., ::-1] - [1, 2, 3]),
@@ -113,8 +116,8 @@ def test_top_classes_with_labels(capsys, start, end):
         ("run photo.png photo.png", "not a TFLite file"),
         ("run small.onnx small.onnx", "must be a photo or a .npy file"),
         ("run small.onnx text.npy", "must be an array of numbers"),
-        ("run small.onnx nhwc.npy", "axes in the order and sizes of (1, 3, 12, 12)"),
-        ("run small.onnx larger.npy", "sizes of (1, 3, 12, 12), got (1, 3, 16, 16)"),
+        ("run small.onnx nhwc.npy", "'nhwc.npy' must have shape (any, 3, 12, 12)"),
+        ("run small.onnx larger.npy", "shape (any, 3, 12, 12), got (1, 3, 16, 16)"),
         ("run small.onnx damaged.npy", "must be an array of numbers"),
         ("run small.onnx nhwc.npy --mean 128", "apply only to photos"),
         ("run small.onnx floats.tiff", "their range is unknown"),
@@ -139,6 +142,12 @@ def test_mistakes_get_one_line(capsys, arguments, message):
     assert main(arguments.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_photo_without_pillow_names_the_extra(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    assert main(["run", small_onnx_network("small.onnx"), "photo.png"]) == 1
+    assert capsys.readouterr().err == "dwconv: reading a photo needs Pillow: pip install 'dwconv[models]'\n"
 
 
 def test_a_profile_lists_kernels_whose_shares_add_up(capsys, compiled_backend):

@@ -29,6 +29,7 @@ from dwconv.graph.nodes import Value
 
 _TRANSLATIONS = TRANSLATIONS | onnx_quantized.TRANSLATIONS
 _OLDEST_OPSET = 7
+_MAX_EXTERNAL_BYTES = 2**31
 
 
 class OnnxFile(Reader):
@@ -40,16 +41,7 @@ class OnnxFile(Reader):
             model = onnx.load(path, "protobuf", load_external_data=False)
         except DecodeError as error:
             raise ModelError(f"it is not a TFLite file, nor a whole ONNX one ({error})") from error
-        total = 0
-        for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
-            with reading(f"the external data of {tensor.name!r}"):
-                try:
-                    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
-                except (onnx.checker.ValidationError, OSError) as error:
-                    raise ModelError(str(error)) from error
-                tensor.data_location = onnx.TensorProto.DEFAULT
-                total = check_count("bytes of external data", total + len(tensor.raw_data), 2**31)
-        return cls(model, path.stat().st_size + total, outputs, rounding)
+        return cls(model, path.stat().st_size + _load_external_data(model, path.parent), outputs, rounding)
 
     def __init__(self, model: Any, file_bytes: int, outputs: list[str] | None, rounding: str | None) -> None:
         self._arguments = model, file_bytes, outputs, rounding
@@ -99,19 +91,19 @@ class OnnxFile(Reader):
         return array_of(self._constants[key]) if key in self._constants else None
 
     def translate(
-        self, reading: Translation, operation: Operation, inputs: list[Value | None]
+        self, translation: Translation, operation: Operation, inputs: list[Value | None]
     ) -> list[Value]:
-        operator = Operator(reading, inputs, operation.record, len(operation.outputs), self._opset, {})
-        quantizer = self._quantizer(reading, operation)
+        operator = Operator(translation, inputs, operation.record, len(operation.outputs), self._opset, {})
+        quantizer = self._quantizer(translation, operation)
         fused = None if quantizer is None else onnx_quantized.in_integers(operation.kind, operator, quantizer)
         given = fused or _TRANSLATIONS[operation.kind](operator)
         results = [given] if isinstance(given, Value) else given
         for key, value in zip(operation.outputs, results, strict=False):
             if key in self._declared:
-                self._check_declared(reading, value, self._declared[key])
+                self._check_declared(translation, value, self._declared[key])
         return results
 
-    def _quantizer(self, reading: Translation, operation: Operation) -> Operator | None:
+    def _quantizer(self, translation: Translation, operation: Operation) -> Operator | None:
         """The QuantizeLinear that alone reads the result, perhaps through a clamp."""
         for _ in range(2):
             readers = self._readers.get(operation.outputs[0], [])
@@ -120,18 +112,20 @@ class OnnxFile(Reader):
                 return None
             if following.kind == "QuantizeLinear":
                 keys = following.inputs[1:]
-                if not all(key is None or key in self._constants or key in reading.values for key in keys):
+                if not all(
+                    key is None or key in self._constants or key in translation.values for key in keys
+                ):
                     return None
-                numbers = [None if key is None else reading._value(key) for key in keys]
-                return Operator(reading, [None, *numbers], following.record, 1, self._opset, {})
+                numbers = [None if key is None else translation.value_of(key) for key in keys]
+                return Operator(translation, [None, *numbers], following.record, 1, self._opset, {})
             if following.kind not in ("Relu", "Clip"):
                 return None
             operation = following
         return None
 
-    def _check_declared(self, reading: Translation, value: Value, declared: Any) -> None:
+    def _check_declared(self, translation: Translation, value: Value, declared: Any) -> None:
         sizes = [size.dim_value for size in declared.shape.dim]
-        is_fixed = all(size > 0 for size in sizes) and sizes and not reading.is_resized
+        is_fixed = all(size > 0 for size in sizes) and sizes and not translation.is_resized
         is_fixed = is_fixed and self._has_true_sizes and not any(self.open_axes.values())
         dtype = dtype_of(declared.elem_type) if declared.elem_type else value.dtype
         if dtype != value.dtype or (is_fixed and math.prod(sizes) != math.prod(value.shape)):
@@ -147,6 +141,30 @@ class OnnxFile(Reader):
         self.open_axes[self.name_of(key)] = tuple(np.flatnonzero(sizes <= 0).tolist())
         shape = [size if size > 0 else ASSUMED_SIZE if axis else 1 for axis, size in enumerate(sizes)]
         self.inputs[key] = checked_info(shape, dtype_of(declared.elem_type))
+
+
+def _load_external_data(model: Any, folder: Path) -> int:
+    """Moves it into the model, and gives its bytes."""
+    total = 0
+    for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
+        with reading(f"the external data of {tensor.name!r}"):
+            try:
+                check_count(
+                    "bytes of external data", total + _external_bytes(tensor, folder), _MAX_EXTERNAL_BYTES
+                )
+                onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+            except (onnx.checker.ValidationError, OSError) as error:
+                raise ModelError(str(error)) from error
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            total += len(tensor.raw_data)
+    return total
+
+
+def _external_bytes(tensor: Any, folder: Path) -> int:
+    stored = onnx.external_data_helper.ExternalDataInfo(tensor)
+    if stored.length is None:  # it runs to the file's end
+        return (folder / stored.location).stat().st_size - (stored.offset or 0)
+    return stored.length
 
 
 def _operation(node: Any) -> Operation:

@@ -11,8 +11,6 @@ import numpy as np
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import axis_of
 from dwconv.core.errors import UnsupportedOperatorError
-from dwconv.core.quantization import Quantization
-from dwconv.core.tensor import join
 from dwconv.graph.importers import common, composites, onnx_images
 from dwconv.graph.importers.common import data_of, integers
 from dwconv.graph.importers.onnx_values import Operator, dtype_of
@@ -20,12 +18,9 @@ from dwconv.graph.nodes import Value
 
 
 def _transposed(weights: Value) -> Value:
-    quant = weights.quant
     if len(weights.shape) != 2:
         raise UnsupportedOperatorError(f"with weights of {len(weights.shape)} axes")
-    if quant is not None and quant.axis is not None:
-        quant = Quantization(quant.scale, quant.zero_point, 1 - quant.axis % 2)
-    return Value.of(weights.name, join(data_of(weights, "weights").T, quant))
+    return common.transposed_weights(weights, (1, 0))
 
 
 def _gemm(op: Operator) -> Value:
@@ -40,7 +35,7 @@ def _gemm(op: Operator) -> Value:
 
 
 def _arithmetic(name: str, op: Operator) -> Value:
-    inputs = [op.input(index) for index in range(len(op.inputs))]
+    inputs = op.all_inputs()
     if not op.ending and any(value.quant for value in inputs):  # plain integers to ONNX
         raise UnsupportedOperatorError(f"on {op.x.dtype}")
     return functools.reduce(partial(common.arithmetic, op.graph, name, **op.ending), inputs)
@@ -106,7 +101,7 @@ def _reduce(kind: str, op: Operator) -> Value:
 def _reshape(op: Operator) -> Value:
     shape, keeps_zero = integers(op.input(1), "shapes"), op.get("allowzero")
     shape = [op.x.shape[axis] if size == 0 and not keeps_zero else size for axis, size in enumerate(shape)]
-    return common.reshape(op.graph, op.x, shape, op.reading.batch)
+    return common.reshape(op.graph, op.x, shape, op.translation.batch)
 
 
 def _flatten(op: Operator) -> Value:
@@ -156,7 +151,7 @@ def _pad(op: Operator) -> Value:
 
 
 def _concatenate(op: Operator) -> Value:
-    parts = [op.input(index) for index in range(len(op.inputs))]
+    parts = op.all_inputs()
     if not op.ending:  # integers are joined as they are, whatever they were taken to mean
         quant = next((part.quant for part in parts if part.quant), None)
         parts = [
@@ -189,9 +184,7 @@ def _tile(op: Operator) -> Value:
 
 
 def _folded(function: Callable[..., Any], op: Operator, dtype: Any = None) -> Value:
-    return common.folded(
-        op.graph, function, *(op.input(index) for index in range(len(op.inputs))), dtype=dtype
-    )
+    return common.folded(op.graph, function, *op.all_inputs(), dtype=dtype)
 
 
 def _dropout(op: Operator) -> Value:
@@ -204,11 +197,20 @@ def _negate(op: Operator) -> Value:
     return _folded(np.negative, op) if op.x.data is not None else op.graph.multiply(op.x, -1)
 
 
-_ARITHMETIC = {"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"} | {
+_ARITHMETIC = {
+    "Add": "add",
+    "Sum": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
     "Max": "maximum",
     "Min": "minimum",
 }
-_ACTIVATIONS = {"Relu": "relu", "Sigmoid": "logistic", "Tanh": "tanh", "HardSwish": "hard_swish"} | {
+_ACTIVATIONS = {
+    "Relu": "relu",
+    "Sigmoid": "logistic",
+    "Tanh": "tanh",
+    "HardSwish": "hard_swish",
     "Softplus": "soft_relu",
     "Abs": "abs",
     "Sqrt": "sqrt",

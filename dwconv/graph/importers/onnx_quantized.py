@@ -4,6 +4,7 @@ Its tensors are plain integers, and each reader says what they mean.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -77,7 +78,7 @@ def _dequantize(op: Operator) -> Value:
     real = op.graph.dequantize(integers)
     if op.input(1).dtype != np.float32:
         return op.graph.cast(real, op.input(1).dtype)
-    op.reading.dequantized[real] = integers
+    op.translation.dequantized[real] = integers
     return real
 
 
@@ -86,7 +87,7 @@ def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
     if kind not in (*_PRODUCTS, *_OF_ALL_INPUTS, *_RESCALING, *_MOVING) or not op.inputs:
         return None
     count = len(op.inputs) if kind in (*_PRODUCTS, *_OF_ALL_INPUTS) else 1
-    found = [op.reading.dequantized.get(value) for value in op.inputs[:count] if value is not None]
+    found = [op.translation.dequantized.get(value) for value in op.inputs[:count] if value is not None]
     integers = [value for value in found if value is not None]
     try:
         quant = _quantization(quantizer, 1)
@@ -97,13 +98,13 @@ def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
         if kind in _PRODUCTS and len(integers) > 2 and (bias := _as_sums(*integers)) is not None:
             integers[2] = bias
         inputs = [*integers, *op.inputs[len(integers) :]]
-        result = onnx_operators.TRANSLATIONS[kind](op._replace(inputs=inputs, ending={"out_quant": quant}))
+        result = onnx_operators.TRANSLATIONS[kind](replace(op, inputs=inputs, ending={"out_quant": quant}))
     except DwconvError:  # our 8-bit operator lacks some option, which the float one may have
         return None
     assert isinstance(result, Value)
     if result in integers:
         result = op.graph.reshape(result, result.shape)
-    op.reading.dequantized[result] = result  # the file has it as floats
+    op.translation.dequantized[result] = result  # the file has it as floats
     return result
 
 
@@ -122,11 +123,11 @@ def _as(kind: str, op: Operator, inputs: list[Value | None], result: int) -> Val
         raise UnsupportedOperatorError(f"from {x.dtype} to {zero.dtype}")
     op.insist("channels_last", 0)
     ending = {"out_quant": _quantization(op, result)}
-    return onnx_operators.TRANSLATIONS[kind](op._replace(inputs=inputs, ending=ending))
+    return onnx_operators.TRANSLATIONS[kind](replace(op, inputs=inputs, ending=ending))
 
 
 def _of_one(kind: str, op: Operator) -> Value | list[Value]:
-    return _as(kind, op._replace(opset=op.get("opset", op.opset)), [_labelled(op, 0)], 3)
+    return _as(kind, replace(op, opset=op.get("opset", op.opset)), [_labelled(op, 0)], 3)
 
 
 def _of_two(kind: str, op: Operator) -> Value | list[Value]:
