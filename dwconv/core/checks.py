@@ -11,7 +11,7 @@ from dwconv.core.epilogue import Epilogue, quantized_epilogue
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.quantization import Quantization, as_target
 from dwconv.core.rounding import PROFILES
-from dwconv.core.tensor import TensorInfo
+from dwconv.core.tensor import TensorInfo, is_bfloat16, is_float
 
 MAX_RESULT_BYTES = 2**40
 MAX_QUANTIZED_TAPS = 2**15
@@ -63,8 +63,17 @@ def sum_dtype(x: TensorInfo) -> np.dtype[Any]:
     return real_dtype(x.dtype) if x.quant is None else np.dtype(np.int32)
 
 
+def refuse_bfloat16(name: str, info: TensorInfo | None) -> None:
+    if info is not None and is_bfloat16(info.dtype):
+        raise ArgumentTypeError(
+            f"{name} must not be bfloat16, which only depthwise convolution and its gradients take: "
+            "convert with .astype('float32')"
+        )
+
+
 def check_operand(name: str, x: TensorInfo) -> None:
-    """It must be floats, or 8-bit values with one scale."""
+    """It must be one of NumPy's own floats, or 8-bit values with one scale."""
+    refuse_bfloat16(name, x)
     if x.quant is None:
         if x.dtype not in FLOATS:
             raise ArgumentTypeError(
@@ -83,28 +92,31 @@ def epilogue_of(
     """The epilogue of a result of `x`'s dtype. `default` stands in for a missing `out_quant`."""
     check_operand(name, x)
     if x.quant is None:
-        if ending.out_quant is not None:
-            raise ArgumentValueError(
-                f"out_quant must be None when {name} is {x.dtype}, got {ending.out_quant!r}"
-            )
-        return Epilogue(x.dtype, ending.activation)
+        return _float_epilogue(name, x, ending)
     if ending.out_quant is None and default is None:
         raise ArgumentValueError(f"out_quant must be (scale, zero_point) when {name} is quantized, got None")
     out_quant = ending.out_quant or as_target(f"without out_quant, {name}", default)
     return quantized_epilogue(x.dtype, ending.activation, out_quant, ending.rounding)
 
 
+def _float_epilogue(name: str, x: TensorInfo, ending: Ending) -> Epilogue:
+    if ending.out_quant is not None:
+        raise ArgumentValueError(f"out_quant must be None when {name} is {x.dtype}, got {ending.out_quant!r}")
+    return Epilogue(x.dtype, ending.activation)
+
+
 def product_epilogue(x: TensorInfo, weights: TensorInfo, ending: Ending) -> Epilogue:
-    """The epilogue of sums of products with weights, which must suit `x`."""
+    """The epilogue of sums of products with weights, which must suit `x`. Either may be bfloat16."""
     if x.quant is None:
-        check_operand("x", x)
+        if not is_bfloat16(x.dtype):
+            check_operand("x", x)
         if weights.quant is not None:
             raise ArgumentTypeError(
                 f"weights must be floats when x is {x.dtype}, got a QTensor: .dequantize() it"
             )
-        if weights.dtype.kind not in "biuf":
+        if weights.dtype.kind not in "biu" and not is_float(weights.dtype):
             raise ArgumentTypeError(f"weights must hold real numbers, got {weights.dtype}")
-        return epilogue_of(x, ending)
+        return _float_epilogue("x", x, ending)
     if weights.quant is None:
         raise ArgumentTypeError(f"weights must be a QTensor when x is one, got plain {weights.dtype}")
     check_operand("x", x)
@@ -114,7 +126,8 @@ def product_epilogue(x: TensorInfo, weights: TensorInfo, ending: Ending) -> Epil
 
 
 def check_bias(bias: TensorInfo, out_channels: int, quantized: bool) -> None:
-    if bias.quant is not None or bias.dtype.kind not in ("iu" if quantized else "iuf"):
+    fits = bias.dtype.kind in "iu" or (is_float(bias.dtype) and not quantized)
+    if bias.quant is not None or not fits:
         expected = "plain int32 when x is quantized" if quantized else "floats"
         raise ArgumentTypeError(f"bias must be {expected}, got {'a QTensor' if bias.quant else bias.dtype}")
     if bias.shape != (out_channels,):

@@ -9,6 +9,7 @@ import numpy as np
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import choice, flag, integer, per_axis
 from dwconv.core.checks import (
+    LAYOUTS,
     MAX_QUANTIZED_TAPS,
     Ending,
     check_bias,
@@ -23,7 +24,7 @@ from dwconv.core.errors import ArgumentValueError
 from dwconv.core.filters import WEIGHTS_LAYOUTS, Filters, read_filters
 from dwconv.core.geometry import PADDING_MODES, POINT, Padding, Window, parse_padding, place_window
 from dwconv.core.quantization import Quantization
-from dwconv.core.tensor import TensorInfo, is_bfloat16
+from dwconv.core.tensor import TensorInfo
 
 
 class DepthwiseOptions(NamedTuple):
@@ -66,7 +67,7 @@ def parse_options(
         None if depth_multiplier is None else integer("depth_multiplier", depth_multiplier, 1),
         flag("ceil_mode", ceil_mode),
         choice("padding_mode", padding_mode, PADDING_MODES),
-        choice("layout", layout, ("NHWC", "NCHW") if rank == 2 else ("NWC", "NCW")),
+        choice("layout", layout, LAYOUTS if rank == 2 else ("NWC", "NCW")),
         weights_layout,
         *ending,
     )
@@ -117,11 +118,6 @@ class DepthwiseSpec:
         return n, h, w, c
 
 
-def _as_known(info: TensorInfo) -> TensorInfo:
-    """Only this operator takes bfloat16, so the checks that it shares see float16 in its place."""
-    return TensorInfo(info.shape, np.float16) if is_bfloat16(info.dtype) else info
-
-
 def depthwise_spec(
     x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, options: DepthwiseOptions
 ) -> DepthwiseSpec:
@@ -129,15 +125,13 @@ def depthwise_spec(
     sizes = dict(zip(axes, x.shape, strict=True))
     channels = sizes["C"]
     ending = Ending(options.activation, options.out_quant, options.rounding)
-    epilogue = product_epilogue(_as_known(x), _as_known(weights), ending)
-    if is_bfloat16(x.dtype):
-        epilogue = epilogue._replace(dtype=x.dtype)
+    epilogue = product_epilogue(x, weights, ending)
     filters = read_filters(
         weights.shape, channels, options.layout, options.weights_layout, options.depth_multiplier
     )
     height, width, out_channels = filters.shape
     if bias is not None:
-        check_bias(_as_known(bias), out_channels, quantized=x.quant is not None)
+        check_bias(bias, out_channels, quantized=x.quant is not None)
 
     def window(name: str, size: int, kernel: int, axis: int) -> Window:
         stride, dilation, padding = options.stride[axis], options.dilation[axis], options.padding[axis]

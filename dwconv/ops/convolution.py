@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dwconv.core.activation import Activation, as_activation
 from dwconv.core.arguments import choice, integer, per_axis
 from dwconv.core.backend import Constants
-from dwconv.core.checks import LAYOUTS, parse_ending, sum_dtype
+from dwconv.core.checks import LAYOUTS, Ending, parse_ending, refuse_bfloat16, sum_dtype
 from dwconv.core.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_spec
 from dwconv.core.geometry import parse_padding
 from dwconv.core.operators import winograd
@@ -74,7 +74,7 @@ def conv2d(
     return Call(spec, [image], backend, out, constants)
 
 
-def _as_depthwise(spec: ConvolutionSpec, options: Convolving, layout: str, ending: Any) -> DepthwiseSpec:
+def _as_depthwise(spec: ConvolutionSpec, options: Convolving, layout: str, ending: Ending) -> DepthwiseSpec:
     kernel, channels, quant = [axis.kernel for axis in spec.windows], spec.result.channels, spec.weights_quant
     shape = (*kernel, channels) if layout == "NHWC" else (channels, *kernel)
     if quant is not None and quant.axis is not None and layout == "NCHW":
@@ -171,6 +171,7 @@ def winograd_output_transform(
         per_axis("tile", tile, 2), per_axis("kernel", kernel, 2), per_axis("size", size, 2)
     )
     products, offsets = operand("x", x), optional("bias", bias)
+    refuse_bfloat16("bias", offsets and offsets.info)
     options = (tiling, choice("layout", layout, LAYOUTS), as_activation(activation))
     spec = cached(winograd.output_transform_spec, products.info, offsets and offsets.info, *options)
 

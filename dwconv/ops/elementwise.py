@@ -7,7 +7,7 @@ import numpy as np
 
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import axis_of, choice, number
-from dwconv.core.checks import Ending, parse_ending
+from dwconv.core.checks import Ending, parse_ending, refuse_bfloat16
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.concatenation import concatenate_spec
 from dwconv.core.operators.elementwise import activation_spec, arithmetic_spec
@@ -132,5 +132,7 @@ def concatenate(
     if not tensors:
         raise ArgumentValueError("tensors must hold at least one tensor, got none")
     parts = [operand(f"tensors[{index}]", tensor) for index, tensor in enumerate(tensors)]
+    for part in parts:
+        refuse_bfloat16(part.name, part.info)
     options = (axis_of("axis", axis, parts[0].info.shape), parse_ending(None, out_quant, rounding))
     return Call(cached(concatenate_spec, tuple(part.info for part in parts), *options), parts, backend, out)

@@ -4,6 +4,7 @@ import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -23,6 +24,7 @@ Q = QTensor(np.ones(X.shape, np.uint8), 0.5, 3)
 W = np.ones((3, 3, 4, 2), np.float32)
 QW = QTensor(np.ones(W.shape, np.int8), 0.5)
 ONES = np.ones(4)
+BF_X, BF_W, BF_ONES = (array.astype(ml_dtypes.bfloat16) for array in (X, W, ONES))
 
 
 def info(tensor):
@@ -162,6 +164,14 @@ BAD = [
     ("concatenate", ([X, X[..., :3]], 1), {}, r"tensors\[1\] must have shape"),
     ("concatenate", ([Q, QTensor(Q.values, 0.1)], 0), {}, "out_quant must be given"),
     ("requantize", (Q, (1, 0)), {"backend": "tpu"}, "backend must be one of"),
+    ("activation", (BF_X, "relu"), {}, "x must not be bfloat16, which only depthwise convolution"),
+    ("add", (BF_X, 1.0), {}, "a must not be bfloat16"),
+    ("batch_norm", (X, ONES, BF_ONES), {}, "var must not be bfloat16"),
+    ("concatenate", ([BF_X, BF_X], 0), {}, r"tensors\[0\] must not be bfloat16"),
+    ("conv2d", (BF_X, W[:, :, :1, :1].repeat(4, 3)), {"groups": 4}, "x must not be bfloat16"),
+    ("conv2d", (X, BF_W), {}, "weights must not be bfloat16"),
+    ("fully_connected", (X, np.ones((4, 4)), BF_ONES), {}, "bias must not be bfloat16"),
+    ("winograd_output_transform", (X, BF_ONES), {"tile": 2, "kernel": 3, "size": 4}, "bias must not be"),
 ]
 
 

@@ -1,5 +1,6 @@
 """Bad input raises an error that names the argument, before any kernel is built, and leaves `out` alone."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -166,6 +167,14 @@ def test_bad_out(backend, dtype, out, kind, message):
 def test_bad_sequence_argument(change, message):
     with pytest.raises(ValueError, match=message):
         dwconv.depthwise_conv1d(**operands((1, 8, 4), (3,)) | change)
+
+
+@pytest.mark.parametrize("name", ["weights", "bias"])
+def test_bfloat16_is_called_by_its_name(name):
+    arguments = operands(SHAPE, dtype="uint8")
+    arguments[name] = np.ones(arguments[name].shape, ml_dtypes.bfloat16)
+    with pytest.raises(TypeError, match=f"{name} must be .* bfloat16"):
+        dwconv.depthwise_conv2d(**arguments)
 
 
 def test_the_largest_padding_is_accepted():

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwconv.core.checks import MAX_QUANTIZED_TAPS, Ending, check_bias, check_result_size, product_epilogue
+from dwconv.core.checks import (
+    MAX_QUANTIZED_TAPS,
+    Ending,
+    check_bias,
+    check_result_size,
+    product_epilogue,
+    refuse_bfloat16,
+)
 from dwconv.core.epilogue import Epilogue, requantization
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.geometry import POINT, Padding, Window, place_window
@@ -132,7 +139,7 @@ def convolution_spec(
     layout: str,
     ending: Ending,
 ) -> ConvolutionSpec:
-    image, epilogue = Image.of(x, layout), product_epilogue(x, weights, ending)
+    image, epilogue = Image.of(x, layout), _epilogue(x, weights, bias, ending)
     depth, out_channels, *kernel = winograd.filter_sizes(weights.shape, layout)
     if image.channels % options.groups or out_channels % options.groups:
         raise ArgumentValueError(
@@ -183,7 +190,7 @@ class FullyConnectedSpec(_ProductSpec):
 def fully_connected_spec(
     x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, ending: Ending
 ) -> FullyConnectedSpec:
-    epilogue = product_epilogue(x, weights, ending)
+    epilogue = _epilogue(x, weights, bias, ending)
     if len(weights.shape) != 2 or 0 in weights.shape:
         raise ArgumentValueError(f"weights must have shape (out, in), got {weights.shape}")
     if x.shape[-1:] != weights.shape[1:]:
@@ -196,6 +203,12 @@ def fully_connected_spec(
     return FullyConnectedSpec(
         (x,), _output(x, quant, epilogue, shape, len(shape) - 1), epilogue, weights.dtype, quant
     )
+
+
+def _epilogue(x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, ending: Ending) -> Epilogue:
+    for name, info in (("x", x), ("weights", weights), ("bias", bias)):
+        refuse_bfloat16(name, info)
+    return product_epilogue(x, weights, ending)
 
 
 def _check_filters(weights: TensorInfo, out_axis: int, bias: TensorInfo | None) -> Quantization | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dwconv.core.activation import IDENTITY, Activation
-from dwconv.core.checks import FLOATS, Ending, check_operand, check_result_size, epilogue_of
+from dwconv.core.checks import FLOATS, Ending, check_operand, check_result_size, epilogue_of, refuse_bfloat16
 from dwconv.core.epilogue import Epilogue, scaled_by
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.spec import Spec, Stages
@@ -80,6 +80,8 @@ class ArithmeticSpec(Spec):
 def arithmetic_spec(
     operation: str, a: TensorInfo, b: TensorInfo, saturates: bool, ending: Ending
 ) -> ArithmeticSpec:
+    refuse_bfloat16("a", a)
+    refuse_bfloat16("b", b)
     if (a.quant is None) != (b.quant is None):
         raise ArgumentTypeError("a and b must both be QTensors or both be plain arrays, got one of each")
     if a.dtype != b.dtype:

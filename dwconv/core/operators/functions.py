@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dwconv.core.activation import IDENTITY
-from dwconv.core.checks import BYTES, FLOATS, Ending, check_operand
+from dwconv.core.checks import BYTES, FLOATS, Ending, check_operand, refuse_bfloat16
 from dwconv.core.epilogue import Epilogue, scaled_by
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.elementwise import arithmetic_spec
@@ -31,6 +31,7 @@ class FunctionSpec(Spec):
 
 
 def function_spec(function: str, inputs: tuple[TensorInfo, ...], ending: Ending) -> FunctionSpec:
+    refuse_bfloat16(f"the input of {function}", inputs[0])
     if inputs[0].dtype not in FLOATS:
         raise ArgumentTypeError(f"{function} takes only floats, got {inputs[0].dtype}")
     like = arithmetic_spec(function, inputs[0], inputs[-1], True, ending)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dwconv.core.activation import IDENTITY
 from dwconv.core.backend import Constants
-from dwconv.core.checks import Ending, epilogue_of, real_dtype
+from dwconv.core.checks import Ending, epilogue_of, real_dtype, refuse_bfloat16
 from dwconv.core.epilogue import Epilogue
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.spec import Image, Spec, Stages
@@ -76,6 +76,7 @@ def batch_norm_spec(
         )
     axis = 1 if len(x.shape) == 2 else layout[-len(x.shape) :].index("C")
     for name, info in statistics:
+        refuse_bfloat16(name, info)
         if info.quant is not None or info.dtype.kind not in "iuf":
             raise ArgumentTypeError(f"{name} must be floats, got {'a QTensor' if info.quant else info.dtype}")
         if info.shape != (x.shape[axis],):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dwconv.core.activation import IDENTITY
-from dwconv.core.checks import check_result_size
+from dwconv.core.checks import check_result_size, refuse_bfloat16
 from dwconv.core.epilogue import Epilogue
 from dwconv.core.errors import ArgumentTypeError
 from dwconv.core.operators.spec import Spec, Stages
@@ -122,6 +122,7 @@ def _transpose(x: Buffer, shape: Shape, order: tuple[int, ...], y: Buffer) -> St
 
 
 def rearrange_spec(x: TensorInfo, moves: Moves, quant: Quantization | None) -> RearrangeSpec:
+    refuse_bfloat16("x", x)
     if x.dtype.kind not in "biuf" or x.dtype.itemsize > 8:
         raise ArgumentTypeError(f"x must hold real numbers of at most 8 bytes, got {x.dtype}")
     if quant is not None and quant.axis is not None:
