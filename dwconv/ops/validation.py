@@ -25,17 +25,18 @@ def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, *
         arguments = inspect.signature(operator).bind(*infos, **options).arguments
     except TypeError as error:
         raise ArgumentTypeError(f"{operator.__name__}: {error}") from None
-    out = arguments.pop("out", None)
+    out = arguments.get("out")
     if operator in DESCRIBERS:
         spec = DESCRIBERS[operator](**arguments).spec
         result = getattr(spec, "results", spec.output)
     else:
         x, weights = (_parts(name, arguments.pop(name)) for name in ("x", "weights"))
         bias = arguments.pop("bias", None)
+        arguments.pop("out", None)
         parsed, _ = read_options(operator, arguments)
         result = describe(x, weights, None if bias is None else _parts("bias", bias), parsed).output
     if out is not None:
-        for tensor, info in zip(out, result, strict=False) if isinstance(result, tuple) else [(out, result)]:
+        for tensor, info in zip(out, result, strict=True) if isinstance(result, tuple) else [(out, result)]:
             check_out(*_parts("out", tensor), info)
     return result
 

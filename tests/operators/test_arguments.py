@@ -164,6 +164,8 @@ BAD = [
     ("concatenate", ([X, X[..., :3]], 1), {}, r"tensors\[1\] must have shape"),
     ("concatenate", ([Q, QTensor(Q.values, 0.1)], 0), {}, "out_quant must be given"),
     ("requantize", (Q, (1, 0)), {"backend": "tpu"}, "backend must be one of"),
+    ("depthwise_conv2d_grad_weights", (X, X, (1, 1, 4)), {"out": 3}, "out must be a pair.*int"),
+    ("depthwise_conv2d_grad_weights", (X, X, (1, 1, 4)), {"out": (X[:, 0, :1],)}, "out must be a pair"),
     ("activation", (BF_X, "relu"), {}, "x must not be bfloat16, which only depthwise convolution"),
     ("add", (BF_X, 1.0), {}, "a must not be bfloat16"),
     ("batch_norm", (X, ONES, BF_ONES), {}, "var must not be bfloat16"),
