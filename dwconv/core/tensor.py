@@ -1,5 +1,6 @@
 """Tensors, quantized or not, and their descriptions."""
 
+import math
 import sys
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -33,6 +34,10 @@ class TensorInfo:
         object.__setattr__(self, "quant", None if quant is None else as_quantization("quant", quant))
         if self.quant is not None:
             self.quant.check_fits(self.shape, self.dtype)
+
+    @property
+    def _nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class QTensor:
@@ -129,9 +134,8 @@ def placed(*arrays: Array) -> Array:
 def byte_range(array: Array) -> tuple[int, int]:
     """The bytes that an array with elements touches, counted from its first element."""
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    return sum(min(reach, 0) for reach in reaches), sum(
-        max(reach, 0) for reach in reaches
-    ) + array.dtype.itemsize
+    first, last = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return first, last + array.dtype.itemsize
 
 
 def on_host(array: Array) -> NDArray[Any]:

@@ -91,7 +91,7 @@ class Bench:
             device.context, device.cl_device, cl.command_queue_properties.PROFILING_ENABLE
         )
         self._x, self._flag = self._random_input(), self._buffer(4)
-        self._y, self._expected = (self._buffer(problem.outputs * problem.y.itemsize) for _ in range(2))
+        self._y, self._expected = (self._buffer(problem.spec.output._nbytes) for _ in range(2))
         general = build(problem, Tile("general", group=min(128, device.max_group)), device)
         assert general is not None
         self._run(general, self._expected)
@@ -134,7 +134,7 @@ class Bench:
         """Floats lie within ±1. A block of prime length repeats, so that no two images or rows are alike."""
         info, rng, count = self._spec.input, np.random.default_rng(0), 1_000_003
         values = rng.uniform(-1, 1, count) if info.dtype.kind == "f" else rng.integers(0, 256, count)
-        buffer = self._buffer(int(np.prod(info.shape)) * info.dtype.itemsize)
+        buffer = self._buffer(info._nbytes)
         block = values.astype(info.dtype).view(np.uint8)[: buffer.size]
         cl.enqueue_copy(self._queue, buffer, block)
         filled = len(block)
