@@ -1,6 +1,5 @@
 """The functions of single elements that only graphs have, and the arg-max."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from dwconv.core.checks import BYTES, FLOATS, Ending, check_operand, refuse_bflo
 from dwconv.core.epilogue import Epilogue, scaled_by
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.elementwise import arithmetic_spec
-from dwconv.core.operators.spec import Spec, Stages
+from dwconv.core.operators.spec import Spec, Stages, around
 from dwconv.core.quantization import Quantization
 from dwconv.core.stages import ArgMax, Buffer, Finish, Transpose, broadcast_map, flat_map
 from dwconv.core.tensor import TensorInfo
@@ -78,12 +77,7 @@ class ArgMaxSpec(Spec):
     axis: int
 
     def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
-        shape = self.input.shape
-        outer, size, inner = (
-            math.prod(shape[: self.axis]),
-            shape[self.axis],
-            math.prod(shape[self.axis + 1 :]),
-        )
+        outer, size, inner = around(self.input.shape, self.axis)
         # The kernels give each lane a line of its own.
         if inner == 1 and outer >= _MANY_LINES and size > 1:
             turned = Buffer(x.dtype, x.size)

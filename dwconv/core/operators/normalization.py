@@ -1,6 +1,5 @@
 """Batch normalization, and local response normalization."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from dwconv.core.backend import Constants
 from dwconv.core.checks import Ending, epilogue_of, real_dtype, refuse_bfloat16
 from dwconv.core.epilogue import Epilogue
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
-from dwconv.core.operators.spec import Image, Spec, Stages
+from dwconv.core.operators.spec import Image, Spec, Stages, around
 from dwconv.core.quantization import INTEGER_RANGES, Quantization, as_target
 from dwconv.core.stages import Buffer, Taps, Windowed, broadcast_map
 from dwconv.core.tensor import TensorInfo
@@ -30,9 +29,7 @@ class BatchNormSpec(Spec):
     axis: int
 
     def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
-        shape = self.input.shape
-        outer, channels = math.prod(shape[: self.axis]), shape[self.axis]
-        inner = x.size // (outer * channels)
+        outer, channels, inner = around(self.input.shape, self.axis)
         # Short rows would leave vectors part empty, so the terms are written out for several at once.
         spread = inner if inner < _LONG_ROW // 4 and outer > 1 else 1
         repeats = 1

@@ -17,9 +17,10 @@ from dwconv.core.epilogue import rounding_only, scaled_by
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.geometry import Padding, Window, place_window
 from dwconv.core.operators.reduction import check_terms, float_mean, reduce_axes
-from dwconv.core.operators.spec import EVERY_BYTE, Image, Spec, Stages
+from dwconv.core.operators.spec import Image, Spec, Stages
+from dwconv.core.operators.windows import over_pixels, selection
 from dwconv.core.rounding import PROFILES
-from dwconv.core.stages import Buffer, Finish, Taps, Windowed, flat_map
+from dwconv.core.stages import Buffer, Finish, Taps, flat_map
 from dwconv.core.tensor import TensorInfo
 
 POOL_KINDS = ("max", "avg", "l2")
@@ -56,21 +57,9 @@ class PoolSpec(Spec):
         if self.is_global:
             yield from self._reduce(y, x)
             return
-        outer, inner = self.image.outer_and_inner
         rows, columns = map(_taps, self.windows, self.counted)
         function = {"max": "max", "avg": "mean", "l2": "root_mean"}[self.kind]
-        stage = Windowed(
-            function,
-            outer,
-            rows,
-            columns,
-            inner,
-            x,
-            y,
-            self.finish_reals,
-            self.x_quant.zero_point,
-            self.rescaling,
-        )
+        stage = over_pixels(self, function, self.image, rows, columns, y, x)
         if self.kind == "max":
             yield from selection(self, stage)
         elif self.kind == "avg" and self._keeps_steps:
@@ -108,17 +97,6 @@ class PoolSpec(Spec):
                 "squares" if squared else "sum", shape, axes, x, means, quant.zero_point, scale
             )
             yield flat_map("root" if squared else "value", means, y, self.finish_reals)
-
-
-def selection(spec: Spec, stage: Windowed) -> Stages:
-    """A window that picks one of its values. 8-bit ones are then looked up, if the epilogue changes any."""
-    if spec.input.quant is None:
-        yield stage
-        return
-    yield stage._replace(finish=None, zero=0, scale=1.0)
-    table = spec.byte_table(spec.input)
-    if (table != EVERY_BYTE).any():
-        yield flat_map("table", stage.target, stage.target, numbers=table)
 
 
 def _taps(window: Window, counted: tuple[int, int]) -> Taps:

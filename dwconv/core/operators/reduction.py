@@ -10,7 +10,7 @@ from dwconv.core.activation import IDENTITY
 from dwconv.core.checks import Ending, epilogue_of, sum_dtype
 from dwconv.core.epilogue import MAX_MULTIPLIER, Requantization, scaled_by
 from dwconv.core.errors import ArgumentValueError
-from dwconv.core.operators.spec import Spec, Stages
+from dwconv.core.operators.spec import Spec, Stages, around
 from dwconv.core.rounding import PROFILES, fixed_point
 from dwconv.core.stages import Buffer, Finish, Reduce, flat_map
 from dwconv.core.tensor import TensorInfo
@@ -42,7 +42,7 @@ def reduce_axes(
     sizes, left = [size for _, size in runs], [index for index, (reduced, _) in enumerate(runs) if reduced]
     while left:
         index = left[-1]
-        outer, size, inner = math.prod(sizes[:index]), sizes[index], math.prod(sizes[index + 1 :])
+        outer, size, inner = around(sizes, index)
         # A few channels would leave vectors part empty, so neighbouring terms go side by side.
         abreast = 1
         if 1 < inner < _FEW_CHANNELS and size >= _CHUNKS[0]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from dwconv.core.checks import Ending, check_result_size, epilogue_of
 from dwconv.core.errors import ArgumentValueError
-from dwconv.core.operators.pooling import selection
 from dwconv.core.operators.spec import Image, Spec, Stages
-from dwconv.core.stages import Buffer, Taps, Windowed
+from dwconv.core.operators.windows import over_pixels, selection
+from dwconv.core.stages import Buffer, Taps
 from dwconv.core.tensor import TensorInfo
 
 METHODS = ("bilinear", "nearest", "area")
@@ -39,19 +39,7 @@ class ResizeSpec(Spec):
         rows, columns = (
             taps(*sizes, resizing) for sizes in zip((image.rows, image.columns), resizing.size, strict=True)
         )
-        outer, inner = image.outer_and_inner
-        stage = Windowed(
-            "weighted",
-            outer,
-            rows,
-            columns,
-            inner,
-            x,
-            y,
-            self.finish_reals,
-            self.x_quant.zero_point,
-            self.rescaling,
-        )
+        stage = over_pixels(self, "weighted", image, rows, columns, y, x)
         if resizing.method == "nearest":
             yield from selection(self, stage._replace(function="max"))
         else:

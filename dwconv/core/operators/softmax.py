@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.checks import BYTES, Ending, epilogue_of
-from dwconv.core.operators.spec import Spec, Stages
+from dwconv.core.operators.spec import Spec, Stages, around
 from dwconv.core.quantization import INTEGER_RANGES, Quantization
 from dwconv.core.rounding import PROFILES, fixed_point, rescale
 from dwconv.core.stages import Buffer, Softmax, fixed
@@ -32,8 +32,7 @@ class SoftmaxSpec(Spec):
         )
 
     def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
-        shape, sharpness = self.input.shape, self.beta * float(self.x_quant.scale)
-        sizes = math.prod(shape[: self.axis]), shape[self.axis], math.prod(shape[self.axis + 1 :])
+        sizes, sharpness = around(self.input.shape, self.axis), self.beta * float(self.x_quant.scale)
         if self.in_integers:
             yield Softmax(*sizes, x, y, None, 0.0, 1.0, fixed(_powers(sharpness)))
         else:

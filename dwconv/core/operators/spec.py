@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -75,6 +75,11 @@ class Spec(ABC):
 
 _UNIT = Quantization(1.0)
 EVERY_BYTE = np.arange(256, dtype=np.uint8)
+
+
+def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
+    """A shape as (outer, size, inner), with `axis` in the middle."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 class Image(NamedTuple):
