@@ -16,9 +16,8 @@ from dwconv.core.operators.winograd import (
 )
 from dwconv.core.operators.winograd_matrices import MATRICES
 from dwconv.reference.kernels.activations import activate
-from dwconv.reference.kernels.depthwise import centred_weights, finish_sums, windows_of
-from dwconv.reference.kernels.requantization import away, finish, saturate
-from dwconv.reference.kernels.runner import centred, from_nhwc, to_nhwc
+from dwconv.reference.kernels.operands import centred, centred_weights, from_nhwc, to_nhwc, windows_of
+from dwconv.reference.kernels.requantization import away, finish, finish_sums, saturate
 
 
 def convolve(spec: ConvolutionSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:

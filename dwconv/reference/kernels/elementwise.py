@@ -6,23 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
-from dwconv.core.epilogue import Epilogue
 from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
 from dwconv.core.tensor import TensorInfo
 from dwconv.reference.kernels import requantization
 from dwconv.reference.kernels.activations import activate
-from dwconv.reference.kernels.requantization import away, finish, precision_of, rescale, saturate
-from dwconv.reference.kernels.runner import centred
+from dwconv.reference.kernels.operands import centred
+from dwconv.reference.kernels.requantization import (
+    away,
+    finish,
+    finish_values,
+    precision_of,
+    rescale,
+    saturate,
+)
 
 _OPERATIONS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
-
-
-def finish_values(values: NDArray[Any], info: TensorInfo, epilogue: Epilogue) -> NDArray[Any]:
-    """For `centred` values of a tensor."""
-    if info.quant is None:
-        return activate(values, epilogue.activation)
-    return requantization.requantize(values, info.quant.scale, 1, epilogue)
 
 
 def activation(spec: ActivationSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:

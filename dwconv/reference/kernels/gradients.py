@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from dwconv.core.backend import Constants
 from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.operators.gradients import GradInputSpec, GradWeightsSpec
-from dwconv.reference.kernels.depthwise import windows_of
-from dwconv.reference.kernels.runner import from_nhwc, to_nhwc
+from dwconv.reference.kernels.operands import from_nhwc, to_nhwc, windows_of
 
 
 def _by_copy(spec: DepthwiseSpec, gradient: NDArray[Any]) -> NDArray[np.float64]:

@@ -10,8 +10,13 @@ from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
 from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
 from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.reference.kernels.activations import activate
-from dwconv.reference.kernels.requantization import away, finish, requantize, to_integers
-from dwconv.reference.kernels.runner import centred
+from dwconv.reference.kernels.operands import centred
+from dwconv.reference.kernels.requantization import (
+    away,
+    finish,
+    requantize,
+    to_integers,
+)
 
 _FUNCTIONS: dict[str, Any] = {
     "divide": np.divide,

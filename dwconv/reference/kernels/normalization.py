@@ -10,8 +10,13 @@ from numpy.typing import NDArray
 from dwconv.core.backend import Constants
 from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
 from dwconv.core.operators.softmax import SoftmaxSpec
-from dwconv.reference.kernels.requantization import decompose, finish, finish_reals, round_twice
-from dwconv.reference.kernels.runner import reals
+from dwconv.reference.kernels.operands import reals
+from dwconv.reference.kernels.requantization import (
+    decompose,
+    finish,
+    finish_reals,
+    round_twice,
+)
 
 
 def batch_norm(spec: BatchNormSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.epilogue import Epilogue
+from dwconv.core.tensor import TensorInfo
 from dwconv.reference.kernels.activations import activate
 
 
@@ -35,6 +36,23 @@ def rescale(sums: NDArray[Any], multipliers: Any, rounding: str) -> NDArray[Any]
 def to_integers(steps: NDArray[Any], rounding: str) -> NDArray[Any]:
     steps = np.clip(np.nan_to_num(steps), -(2**20), 2**20)
     return np.asarray(np.rint(steps) if rounding == "onnx" else away(steps))
+
+
+def finish_sums(spec: Any, sums: NDArray[Any]) -> NDArray[Any]:
+    """For sums of products that have their channels last, and the bias."""
+    if spec.weights_quant is None:
+        return activate(sums, spec.epilogue.activation)
+    sums = saturate(sums, np.int32)
+    if spec.epilogue.quant is None:
+        return sums
+    return requantize(sums, spec.input.quant.scale, spec.weights_quant.scale, spec.epilogue)
+
+
+def finish_values(values: NDArray[Any], info: TensorInfo, epilogue: Epilogue) -> NDArray[Any]:
+    """For `centred` values of a tensor."""
+    if info.quant is None:
+        return activate(values, epilogue.activation)
+    return requantize(values, info.quant.scale, 1, epilogue)
 
 
 def finish_reals(real: NDArray[Any], epilogue: Epilogue) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Runs a formula, and gives the formulas their operands."""
+"""Runs a formula."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from dwconv.core.backend import Constants
 from dwconv.core.errors import OutOfMemoryError
-from dwconv.core.tensor import TensorInfo
 
 
 class Runner:
@@ -32,24 +31,3 @@ class Runner:
             return result
         out[...] = result
         return out
-
-
-def centred(x: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
-    """float64, or int64 less the zero point."""
-    if info.quant is None:
-        return x.astype(np.float64)
-    return np.asarray(x.astype(np.int64) - info.quant.along_axis(info.quant.zero_point, x.ndim))
-
-
-def reals(x: NDArray[Any], info: TensorInfo) -> NDArray[np.float64]:
-    return np.asarray(centred(x, info) * np.float64(1 if info.quant is None else info.quant.scale))
-
-
-def to_nhwc(x: NDArray[Any], axes: str) -> NDArray[Any]:
-    absent = "".join(axis for axis in "NH" if axis not in axes)
-    return x[(None,) * len(absent)].transpose([(absent + axes).index(axis) for axis in "NHWC"])
-
-
-def from_nhwc(y: NDArray[Any], axes: str) -> NDArray[Any]:
-    absent = "".join(axis for axis in "NH" if axis not in axes)
-    return np.asarray(y.transpose(["NHWC".index(axis) for axis in absent + axes])[(0,) * len(absent)])

@@ -11,18 +11,17 @@ from dwconv.core.backend import Constants
 from dwconv.core.operators.pooling import PoolSpec
 from dwconv.core.operators.reduction import MeanSpec
 from dwconv.core.operators.resize import ResizeSpec, Resizing
-from dwconv.reference.kernels.depthwise import windows_of
-from dwconv.reference.kernels.elementwise import finish_values
+from dwconv.reference.kernels.operands import centred, from_nhwc, reals, to_nhwc, windows_of
 from dwconv.reference.kernels.requantization import (
     FIXED_POINT_RULES,
     away,
     decompose,
     finish,
     finish_reals,
+    finish_values,
     precision_of,
     rescale,
 )
-from dwconv.reference.kernels.runner import centred, from_nhwc, reals, to_nhwc
 
 
 def pool(spec: PoolSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
