@@ -16,7 +16,7 @@ from dwconv.cpu.kernels.vector.instructions import (
     narrowed,
     round_to_even,
     unpacked_order,
-)  # fmt: skip
+)
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
     F32,
@@ -35,7 +35,7 @@ from dwconv.cpu.kernels.vector.values import (
     multiply_add,
     pieces,
     where,
-)  # fmt: skip
+)
 
 _SIGN = 2**31
 

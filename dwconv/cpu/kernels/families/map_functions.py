@@ -10,17 +10,15 @@ import numpy as np
 from dwconv.cpu.kernels.epilogue.code import round_to_int32
 from dwconv.cpu.kernels.epilogue.uniform import Uniform
 from dwconv.cpu.kernels.families import aligned_add
-from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.functions import exp, log
-from dwconv.cpu.kernels.vector.instructions import look_up
+from dwconv.cpu.kernels.vector.instructions import as_factor, look_up
 from dwconv.cpu.kernels.vector.memory import load
 from dwconv.cpu.kernels.vector.values import (
     F32,
     F64,
     I32,
     I64,
-    U8,
     DType,
     Value,
     at_least,
@@ -131,21 +129,6 @@ def _rescale(rule: str, context: Context) -> Compute:
         return clamp(scaled + zero_point, low, high).astype(context.result)
 
     return compute
-
-
-def as_factor(values: Value, zero: Value) -> Value:
-    """Values in the form that a product takes them: floats as they are, and 8-bit ones as `dot` needs."""
-    if values.dtype.kind == "f":
-        return values
-    if TARGET.dot_depth == 4:
-        return values if values.dtype == U8 else (values ^ -128).view(U8)
-    wide = np.dtype(f"i{4 // TARGET.dot_depth}")
-    return values.astype(wide) - zero.astype(wide)
-
-
-def factor_of(zero: int, dtype: DType) -> int:
-    """What `as_factor` makes of the zero point."""
-    return zero + 128 * (dtype.kind == "i") if TARGET.dot_depth == 4 else 0
 
 
 FUNCTIONS: dict[str, Callable[[Context], Compute]] = {

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dwconv.core.stages import Reduce
-from dwconv.cpu.kernels.families.map_functions import as_factor, factor_of
 from dwconv.cpu.kernels.steps import Step, Task, kernel, real
 from dwconv.cpu.kernels.target import TARGET
-from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, dot
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, as_factor, dot, factor_of
 from dwconv.cpu.kernels.vector.memory import store
 from dwconv.cpu.kernels.vector.runs import Span, sweep
 from dwconv.cpu.kernels.vector.values import I16, I32, U16, Value, across, at_most, lanes_of, larger, pieces

@@ -37,7 +37,7 @@ from dwconv.cpu.kernels.vector.values import (
     pieces,
     pinned,
     where,
-)  # fmt: skip
+)
 
 FACTOR_DTYPE = np.dtype(f"i{4 // TARGET.dot_depth}")
 """Of the integer weights that `dot` takes."""
@@ -62,6 +62,20 @@ def dot(sums: Value, values: Value, weights: Value) -> Value:
         # LLVM would take all the products first, and spill them.
         return pinned(sums + intrinsic("x86." + name, I32, lanes, values.view(I16), weights.view(I16)))
     return sums + values * weights
+
+
+def as_factor(values: Value, zero: Value) -> Value:
+    """Values in the form that a product takes them: floats as they are, and 8-bit ones as `dot` needs."""
+    if values.dtype.kind == "f":
+        return values
+    if TARGET.dot_depth == 4:
+        return values if values.dtype == U8 else (values ^ -128).view(U8)
+    return values.astype(FACTOR_DTYPE) - zero.astype(FACTOR_DTYPE)
+
+
+def factor_of(zero: int, dtype: DType) -> int:
+    """What `as_factor` makes of the zero point."""
+    return zero + 128 * (dtype.kind == "i") if TARGET.dot_depth == 4 else 0
 
 
 def multiply_high(a: Value, b: Value, low: Value, high: Value) -> Value:

@@ -28,7 +28,7 @@ from dwconv.cpu.kernels.vector.values import (
     opaque,
     type_suffix,
     where,
-)  # fmt: skip
+)
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 

@@ -12,9 +12,8 @@ from dwconv.core.stages import Buffer, Gemm, Reduce, Transpose
 from dwconv.cpu.kernels.epilogue.data import IntegerData, float_settings
 from dwconv.cpu.kernels.families import reduce, transpose
 from dwconv.cpu.kernels.families.gemm.form import Form
-from dwconv.cpu.kernels.families.map_functions import factor_of
 from dwconv.cpu.kernels.steps import Step
-from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
+from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, factor_of
 from dwconv.cpu.kernels.vector.values import I8, I32, U8, DType
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from dwconv.core.geometry import Window
 from dwconv.cpu.kernels.families.gemm.form import Form, Job
-from dwconv.cpu.kernels.families.map_functions import as_factor
 from dwconv.cpu.kernels.steps import Task
+from dwconv.cpu.kernels.vector.instructions import as_factor
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
 from dwconv.cpu.kernels.vector.runs import Span, sweep
 from dwconv.cpu.kernels.vector.values import U64, Value, at_least, at_most, lanes_of, where

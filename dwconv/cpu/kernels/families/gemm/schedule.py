@@ -8,8 +8,8 @@ from dwconv.cpu.kernels.families import mapping
 from dwconv.cpu.kernels.families.gemm.form import FIRST_LEVEL, Form, Job, choose_form, folded
 from dwconv.cpu.kernels.families.gemm.kernel import write_kernel
 from dwconv.cpu.kernels.families.gemm.packing import Packer
-from dwconv.cpu.kernels.families.map_functions import factor_of
 from dwconv.cpu.kernels.steps import Step
+from dwconv.cpu.kernels.vector.instructions import factor_of
 from dwconv.cpu.kernels.vector.values import lanes_of
 
 _SECOND_LEVEL = 256 << 10

@@ -6,10 +6,7 @@ import numpy as np
 
 from dwconv.core.checks import real_dtype
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
-from dwconv.cpu.kernels.vector.values import (
-    I32,
-    DType,
-)
+from dwconv.cpu.kernels.vector.values import I32, DType
 
 MOST_LINES = 256
 """Of a band."""

@@ -13,11 +13,7 @@ from dwconv.cpu.kernels.families.window.halfwords import in_halfwords
 from dwconv.cpu.kernels.families.window.kernel import write_kernel
 from dwconv.cpu.kernels.steps import Step
 from dwconv.cpu.kernels.target import TARGET
-from dwconv.cpu.kernels.vector.values import (
-    I16,
-    DType,
-    lanes_of,
-)
+from dwconv.cpu.kernels.vector.values import I16, DType, lanes_of
 
 _BAND_BYTES = 12 << 10
 """Of the folded rows of one task."""
