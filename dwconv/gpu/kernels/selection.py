@@ -30,7 +30,7 @@ def _select(
         return None
     if not traits.finite:
         # Zeros of padding times such a weight are NaN, and only this kernel multiplies them all.
-        return build(problem, Tile("general", group=min(128, device.max_group)), device)
+        return general_launch(problem, device)
     if tile := tuned.by_id.get(problem.id):
         if launch := build(problem, tile, device):
             return launch
@@ -42,3 +42,10 @@ def _select(
 
 def default_launch(problem: Problem, device: Device) -> Launch:
     return next(launch for tile in preferences(problem, device) if (launch := build(problem, tile, device)))
+
+
+def general_launch(problem: Problem, device: Device) -> Launch:
+    """The slow kernel that suits every problem."""
+    launch = build(problem, Tile("general", group=min(128, device.max_group)), device)
+    assert launch is not None
+    return launch

@@ -16,7 +16,7 @@ from dwconv.gpu.kernels.device import Device, Source
 from dwconv.gpu.kernels.launch import Launch, build
 from dwconv.gpu.kernels.opencl import cl
 from dwconv.gpu.kernels.problem import Problem
-from dwconv.gpu.kernels.selection import default_launch
+from dwconv.gpu.kernels.selection import default_launch, general_launch
 from dwconv.gpu.kernels.tile import Tile
 from dwconv.gpu.kernels.weights import pack, traits
 
@@ -92,9 +92,7 @@ class Bench:
         )
         self._x, self._flag = self._random_input(), self._buffer(4)
         self._y, self._expected = (self._buffer(problem.spec.output._nbytes) for _ in range(2))
-        general = build(problem, Tile("general", group=min(128, device.max_group)), device)
-        assert general is not None
-        self._run(general, self._expected)
+        self._run(general_launch(problem, device), self._expected)
 
     def agrees(self, launch: Launch) -> bool:
         """The result is first filled with NaN, or an unlikely integer, so that what is not written shows."""

@@ -57,8 +57,10 @@ def filter_pitch(spec: DepthwiseSpec) -> int:
 
 def pack(spec: DepthwiseSpec, constants: Constants, family: str, device: Device) -> Packed:
     def upload() -> Packed:
-        arrange = _floats if spec.weights_quant is None else _bytes
-        weights, numbers = arrange(spec, constants, family)
+        if spec.weights_quant is None:
+            weights, numbers = constants.weights, constants.bias
+        else:
+            weights, numbers = _bytes(spec, constants, family)
         if family == "staged":
             planes = np.zeros((spec.out_channels, len(weights), filter_pitch(spec)), weights.dtype)
             planes[:, :, : weights.shape[1]] = weights.transpose(2, 0, 1)
@@ -66,10 +68,6 @@ def pack(spec: DepthwiseSpec, constants: Constants, family: str, device: Device)
         return Packed(device.constant(weights), device.constant(numbers))
 
     return constants.packed((device, family, spec.input.quant, spec.epilogue), upload)
-
-
-def _floats(spec: DepthwiseSpec, constants: Constants, family: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    return constants.weights, constants.bias
 
 
 def _bytes(spec: DepthwiseSpec, constants: Constants, family: str) -> tuple[NDArray[Any], NDArray[Any]]:
