@@ -1,6 +1,5 @@
 """Batch normalization, and local response normalization."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 
 from dwconv.core.activation import IDENTITY
 from dwconv.core.backend import Constants
-from dwconv.core.checks import Ending, epilogue_of, real_dtype
+from dwconv.core.checks import Ending, epilogue_of, real_dtype, refuse_bfloat16
 from dwconv.core.epilogue import Epilogue
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
-from dwconv.core.operators.spec import Image, Spec, Stages
+from dwconv.core.operators.spec import Image, Spec, Stages, around
 from dwconv.core.quantization import INTEGER_RANGES, Quantization, as_target
 from dwconv.core.stages import Buffer, Taps, Windowed, broadcast_map
 from dwconv.core.tensor import TensorInfo
@@ -30,9 +29,7 @@ class BatchNormSpec(Spec):
     axis: int
 
     def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
-        shape = self.input.shape
-        outer, channels = math.prod(shape[: self.axis]), shape[self.axis]
-        inner = x.size // (outer * channels)
+        outer, channels, inner = around(self.input.shape, self.axis)
         # Short rows would leave vectors part empty, so the terms are written out for several at once.
         spread = inner if inner < _LONG_ROW // 4 and outer > 1 else 1
         repeats = 1
@@ -76,6 +73,7 @@ def batch_norm_spec(
         )
     axis = 1 if len(x.shape) == 2 else layout[-len(x.shape) :].index("C")
     for name, info in statistics:
+        refuse_bfloat16(name, info)
         if info.quant is not None or info.dtype.kind not in "iuf":
             raise ArgumentTypeError(f"{name} must be floats, got {'a QTensor' if info.quant else info.dtype}")
         if info.shape != (x.shape[axis],):
