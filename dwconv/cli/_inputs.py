@@ -14,7 +14,7 @@ from dwconv.cli._photos import add_photo_arguments, read_photo
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.rounding import PROFILES
 from dwconv.graph.loading import opened
-from dwconv.graph.model import Model, _check_shape
+from dwconv.graph.model import Model, check_shape
 from dwconv.ops.backends import BACKENDS
 
 
@@ -71,7 +71,7 @@ def _array(path: Path, info: dwconv.TensorInfo, open_axes: Sequence[int], roundi
     except (ValueError, EOFError, SyntaxError, TokenError) as error:
         raise ArgumentValueError(f"{path} must be an array of numbers from numpy.save: {error}") from error
     array = array[None] if array.ndim == len(info.shape) - 1 else array
-    _check_shape(str(path), array.shape, info.shape, (0, *open_axes))  # any batch will do
+    check_shape(str(path), array.shape, info.shape, (0, *open_axes))  # any batch will do
     if array.dtype.kind == "f" and info.quant is not None:
         return _quantized(array, info, rounding)
     with np.errstate(all="ignore"):

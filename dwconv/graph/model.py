@@ -106,7 +106,7 @@ class Model:
                     f"input {name!r} must have {value.quant or 'no quantization'}, got {quant}"
                 )
             if array.shape != value.shape:
-                _check_shape(name, array.shape, value.shape, self.open_axes[name])
+                check_shape(name, array.shape, value.shape, self.open_axes[name])
             arrays.append(array)
         return arrays
 
@@ -135,7 +135,7 @@ def _are_on_host(arrays: Sequence[Array]) -> bool:
     return all(type(array) is np.ndarray for array in arrays)
 
 
-def _check_shape(name: str, got: tuple[int, ...], usual: tuple[int, ...], open_axes: tuple[int, ...]) -> None:
+def check_shape(name: str, got: tuple[int, ...], usual: tuple[int, ...], open_axes: tuple[int, ...]) -> None:
     wanted = ["any" if axis in open_axes else size for axis, size in enumerate(usual)]
     if len(got) != len(usual) or any(size not in ("any", own) for size, own in zip(wanted, got, strict=True)):
         raise ArgumentValueError(f"input {name!r} must have shape ({', '.join(map(str, wanted))}), got {got}")
