@@ -89,6 +89,10 @@ def operator(describe: Callable[Arguments, Call]) -> Callable[Arguments, Tensor]
         _, compute = checked(*args, **options).prepare()
         return compute()
 
-    run.__signature__ = inspect.signature(describe).replace(return_annotation=Tensor)  # type: ignore[attr-defined]
-    DESCRIBERS[run] = checked
+    register(run, functools.wraps(describe)(checked), Tensor)
     return run
+
+
+def register(function: Any, describe: Callable[..., Call], result: object) -> None:
+    function.__signature__ = inspect.signature(describe).replace(return_annotation=result)
+    DESCRIBERS[function] = describe

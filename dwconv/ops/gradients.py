@@ -7,13 +7,13 @@ from typing import Any
 
 from dwconv.core.arguments import choice, integer, is_sequence
 from dwconv.core.backend import Constants
-from dwconv.core.depthwise import DepthwiseOptions, parse_options
+from dwconv.core.depthwise import DepthwiseOptions, DepthwiseSpec, parse_options
 from dwconv.core.errors import ArgumentTypeError
-from dwconv.core.operators.gradients import as_convolution, grad_input_spec, grad_weights_spec
-from dwconv.core.tensor import Tensor, placed
+from dwconv.core.operators.gradients import GradInputSpec, as_convolution, grad_input_spec, grad_weights_spec
+from dwconv.core.tensor import Array, Tensor, placed
 from dwconv.ops.backends import BACKENDS
 from dwconv.ops.binding import constants_for
-from dwconv.ops.call import DESCRIBERS, Call, cached, operand, operator
+from dwconv.ops.call import Call, cached, operand, operator, register
 from dwconv.ops.depthwise import PaddingLike
 from dwconv.ops.plan import target_of
 
@@ -64,12 +64,18 @@ def depthwise_conv2d_grad_input(
     spec = cached(grad_input_spec, gradient.info, filters.info, _shape("input_shape", input_shape), options)
     # The reference keeps to the definition, so that it checks this shortcut too.
     convolution = None if backend == "reference" else cached(as_convolution, spec, options)
+    return Call(
+        convolution or spec,
+        [gradient],
+        backend,
+        out,
+        lambda: grad_input_constants(spec, convolution, filters.array()),
+    )
 
-    def constants() -> Constants:
-        given = constants_for(spec.forward, (filters.array(), None), None)
-        return given if convolution is None else Constants(given.weights[::-1, ::-1], given.bias)
 
-    return Call(convolution or spec, [gradient], backend, out, constants)
+def grad_input_constants(spec: GradInputSpec, convolution: DepthwiseSpec | None, weights: Array) -> Constants:
+    given = constants_for(spec.forward, (weights, None), None)
+    return given if convolution is None else Constants(given.weights[::-1, ::-1], given.bias)
 
 
 def _describe_grad_weights(
@@ -117,4 +123,4 @@ def depthwise_conv2d_grad_weights(*args: Any, **options: Any) -> tuple[Tensor, T
     return out[0], out[1]
 
 
-DESCRIBERS[depthwise_conv2d_grad_weights] = _describe_grad_weights
+register(depthwise_conv2d_grad_weights, _describe_grad_weights, tuple[Tensor, Tensor])

@@ -13,6 +13,7 @@ from dwconv.cpu.kernels import steps
 from dwconv.cpu.kernels.depthwise import packing
 from dwconv.cpu.kernels.families import runner
 from dwconv.cpu.kernels.pool import POOL
+from tests import gradients
 from tests.cpu.kernels import KERNELS, arguments_for, prepared
 from tests.data import VIEWS, mapped, operands
 from tests.operators.cases import TOUR
@@ -115,18 +116,32 @@ def test_a_state_space_models_view_is_not_copied(layout):
     assert extra_bytes(arguments) < arguments["x"].nbytes / 50
 
 
-@pytest.mark.parametrize("side", ["start", "end"])
-@pytest.mark.parametrize("name", TOUR)
-def test_each_shared_kernel_between_guard_pages(name, side, monkeypatch):
-    """Its inputs, result, temporaries and scratch memory."""
+@pytest.fixture(params=["start", "end"])
+def guard(request, monkeypatch):
+    """Guards an input. The shared kernels' results, temporaries and scratch memory are guarded too."""
     guarded = []
 
     def guard(array):
-        guarded.append(Guarded(array, side))
+        guarded.append(Guarded(array, request.param))
         return guarded[-1].array
 
     monkeypatch.setattr(runner, "aligned_empty", lambda *spec: guard(np.empty(*spec)))
     monkeypatch.setattr(steps, "_workspace", lambda size: guard(np.zeros(size, np.uint8)))
+    yield guard
+    assert all((each.canaries == CANARY).all() for each in guarded)
+
+
+@pytest.mark.parametrize("name", TOUR)
+def test_each_shared_kernel_between_guard_pages(name, guard):
     case = TOUR[name]
     assert_right(case.run("cpu", lambda tensor: mapped(tensor, guard)), case.name, *case.arguments())
-    assert all((each.canaries == CANARY).all() for each in guarded)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(("channels", "stride"), [(3, 2), (19, 1), (19, 2)])
+def test_the_gradients_between_guard_pages(channels, stride, layout, guard):
+    for size in [(1, 1), (1, 9), (5, 8), (6, 15)]:
+        *arrays, options = gradients.operands(
+            (2, *size, channels), (3, 3), 1, "f4", layout, stride=stride, padding=1
+        )
+        gradients.check("cpu", *map(guard, arrays), options)

@@ -1,6 +1,5 @@
 """The gradients of a depthwise convolution, and bfloat16."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,52 +7,11 @@ from hypothesis import strategies as st
 
 import dwconv
 from dwconv import TensorInfo, reference
+from tests.gradients import assert_close, check, gradients, operands
 from tests.oracle import assert_identical
 from tests.strategies import windows
 
 DTYPES = ["float32", "float32", "float64", "float16", "bfloat16"]
-
-
-def operands(shape, kernel, multiplier=1, dtype="float32", layout="NHWC", **options):
-    """(x, weights, the result's gradient, options) for a `shape` of (N, H, W, C)."""
-    rng, filters = np.random.default_rng(0), shape[-1] * multiplier
-    x = rng.uniform(-1, 1, [shape["NHWC".index(axis)] for axis in layout]).astype(dtype)
-    weights = rng.uniform(-1, 1, (*kernel, filters) if layout == "NHWC" else (filters, *kernel)).astype(dtype)
-    options["layout"] = layout
-    return (
-        x,
-        weights,
-        rng.uniform(-1, 1, dwconv.validate("depthwise_conv2d", x, weights, **options).shape).astype(dtype),
-        options,
-    )
-
-
-def gradients(on, x, weights, gradient, options):
-    return (
-        on.depthwise_conv2d_grad_input(gradient, weights, x.shape, **options),
-        *on.depthwise_conv2d_grad_weights(x, gradient, weights.shape, **options),
-    )
-
-
-def assert_close(result, exact, magnitude):
-    """Within a few ε of the terms' sizes, and the rounding to its own dtype."""
-    sums, own = np.finfo(np.promote_types(result.dtype, "f4")), ml_dtypes.finfo(result.dtype)
-    error = 16 * sums.eps * magnitude + float(own.eps) / 2 * np.abs(exact) + float(own.smallest_subnormal)
-    assert result.shape == exact.shape
-    assert (np.abs(result.astype("f8") - exact) <= error).all()
-
-
-def check(backend, *arguments):
-    *arrays, options = arguments
-    wide = [array.astype("f8") for array in arrays]
-    results = gradients(getattr(dwconv, backend), *arguments)
-    assert [each.dtype for each in results] == [
-        arrays[0].dtype,
-        *[np.promote_types(arrays[0].dtype, "f4")] * 2,
-    ]
-    expected = gradients(reference, *wide, options), gradients(reference, *map(np.abs, wide), options)
-    for each in zip(results, *expected, strict=True):
-        assert_close(*each)
 
 
 @st.composite
@@ -87,8 +45,21 @@ def test_any_gradient(compiled_backend, case):
         ((2, 1, 1500, 20), (1, 4), {"stride": (1, 3), "padding": (0, (3, 0)), "multiplier": 2}),
         ((5, 6, 6, 20), (31, 35), {"padding": "same", "multiplier": 2}),
         ((1, 9, 700, 20), (2, 2), {"stride": (1, 11), "padding": 5, "dilation": 2}),
+        ((3, 45, 61, 100), (3, 3), {"padding": "same"}),
+        ((3, 45, 61, 100), (3, 3), {"stride": 2, "padding": ((0, 4), (9, 1))}),
+        ((2, 1, 3001, 100), (1, 4), {"padding": (0, (3, 0)), "dilation": (1, 2)}),
+        ((2, 3, 2001, 100), (3, 2), {"stride": 2}),
     ],
-    ids=["several bands", "a long sequence", "a kernel larger than the image", "a large stride and padding"],
+    ids=[
+        "several bands",
+        "a long sequence",
+        "a kernel larger than the image",
+        "a large stride and padding",
+        "more than the caches hold",
+        "windows of padding alone",
+        "a wide sequence",
+        "one row from three",
+    ],
 )
 def test_gradients_of_many_parts(compiled_backend, layout, shape, kernel, options):
     check(compiled_backend, *operands(shape, kernel, layout=layout, **options))

@@ -10,6 +10,7 @@ import dwconv
 
 torch = pytest.importorskip("torch")
 convert = pytest.importorskip("dwconv.torch").convert
+passes = pytest.importorskip("dwconv.torch.passes")
 nn = torch.nn
 pytestmark = pytest.mark.cpu
 X = torch.linspace(-2, 2, 2 * 3 * 8 * 9).reshape(2, 3, 8, 9).sin()
@@ -35,7 +36,7 @@ def networks(**options):
 
 @pytest.fixture
 def calls():
-    with mock.patch.object(dwconv, "depthwise_conv2d", wraps=dwconv.depthwise_conv2d) as function:
+    with mock.patch.object(passes, "describe", wraps=passes.describe) as function:
         yield function.call_args_list
 
 
@@ -74,7 +75,7 @@ def test_changes_through_data_are_never_stale(calls, fuse):
         for network in pair:
             network[1][0].weight.data.mul_(-2)
             network[1][1].running_mean.data.add_(0.3)
-    assert calls[0].kwargs["activation"] == ("relu6" if fuse else None)
+    assert calls[0].args[-1].activation == dwconv.Activation("relu6" if fuse else "identity")
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from dwconv.cpu.kernels.depthwise.crowding import walks_backward
 from dwconv.cpu.kernels.depthwise.form import Form
@@ -11,8 +11,17 @@ from dwconv.cpu.kernels.depthwise.slide_tables import Segment
 from dwconv.cpu.kernels.depthwise.step import Call, Channels, Stepper, Tile
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.instructions import rounding_toward_zero
+from dwconv.cpu.kernels.vector.lookahead import Lookahead
 from dwconv.cpu.kernels.vector.memory import load, load_record
 from dwconv.cpu.kernels.vector.values import Value, at_most, where
+
+
+class _Place(NamedTuple):
+    """Of a task, for its lookaheads."""
+
+    x: Value
+    y: Value
+    piece: Value
 
 
 def write_kernel(
@@ -29,7 +38,9 @@ def write_kernel(
     job = call.job
     backward = walks_backward(x, y) & form.crowded
     direction = where(backward, code.constant(-1), 1)
-    inner_count, outer_count = (job.segments, job.tiles) if form.sweeps_rows else (job.tiles, job.segments)
+    sweeps_rows = (job.x_share > 0) | form.sweeps_rows
+    inner_count = where(sweeps_rows, job.segments, job.tiles)
+    outer_count = where(sweeps_rows, job.tiles, job.segments)
     task = code.variable(first_task)
     mode = rounding_toward_zero(code) if form.epilogue.fitted_terms else nullcontext()
     with mode, code.repeat(lambda: task.value < end_task):
@@ -45,7 +56,7 @@ def write_kernel(
         x_origin = x + rest * job.x_image_stride + load(origin_at)
         y_origin = y + rest * job.y_image_stride + load(origin_at + 8)
         tile_at, segment_at = partial(Tile, call, x_origin, y_origin), partial(_segment, call)
-        held: Any = (tile_at if form.sweeps_rows else segment_at)(outer)
+        held = tile_at(outer) if form.sweeps_rows else None
         first_block = group * job.group_blocks
         end_block = at_most(first_block + job.group_blocks, job.blocks)
         first_block, end_block = (
@@ -53,8 +64,10 @@ def write_kernel(
             where(backward, first_block - 1, end_block),
         )
         with code.loop(first, end) as inner:
-            tile, segment = (held, segment_at(inner)) if form.sweeps_rows else (tile_at(inner), held)
-            sweep = partial(_sweep_blocks, call, segment, first_block, end_block, direction)
+            tile = held or tile_at(where(sweeps_rows, outer, inner))
+            segment = segment_at(where(sweeps_rows, inner, outer))
+            place = _Place(x_origin, y_origin, (outer * inner_count + inner) * job.blocks)
+            sweep = partial(_sweep_blocks, call, segment, place, first_block, end_block, direction)
             if form.whole_mask is None:
                 sweep(tile)
             else:
@@ -66,12 +79,17 @@ def write_kernel(
 
 
 def _sweep_blocks(
-    call: Call, segment: Segment, first: Value, end: Value, direction: Value, tile: Tile
+    call: Call, segment: Segment, place: _Place, first: Value, end: Value, direction: Value, tile: Tile
 ) -> None:
-    code, head, blocks = call.code, call.head, call.tables + call.job.block_table
+    code, job, head, blocks = call.code, call.job, call.head, call.tables + call.job.block_table
     constants = code.variable(call.packed + head.first_block + first * head.block_bytes)
     block = code.variable(blocks + first * 16)
     with code.repeat(lambda: ~block.value.equals(blocks + end * 16)):
+        if call.form.lanes.pixels == 1:
+            with code.when(job.x_share > 0, likely=False):
+                piece = place.piece + ((block.value - blocks >> 4) - first) * direction
+                Lookahead(job.x_lead, job.x_share).fetch(code, place.x, piece)
+                Lookahead(job.y_lead, job.y_share).fetch(code, place.y, piece)
         channels = Channels(load(block.value), load(block.value + 8), constants.value)
         write_segment(call, Stepper(call, tile, channels), segment)
         constants.value += direction * head.block_bytes

@@ -73,6 +73,8 @@ class Packer:
     ) -> None:
         self._order, self._taps, self._channels = order, order.tap_index(), order.channel_index()
         blocks, lanes = self._channels.shape
+        in_order = (self._channels == np.arange(blocks * lanes).reshape(blocks, lanes)).all(axis=1)
+        self._plain_blocks = int(np.append(in_order, False).argmin())
         vector = lanes * order.form.sum_dtype.itemsize
         self._shape = (blocks, before_weights + halves * len(self._taps), lanes)
         self._first_block = -(-(PHASE_TAPS + 8 * len(order.phases)) // CACHE_LINE) * CACHE_LINE
@@ -97,7 +99,11 @@ class Packer:
         packed, head = aligned_empty(self._size, U8), settings + self._head
         packed.data[: len(head)] = head
         blocks = np.ndarray(self._shape, vectors.dtype, packed, self._first_block)
-        blocks[...] = vectors.take(self._channels, axis=1).transpose(1, 0, 2)
+        # `take` goes element by element, so it is kept for the blocks that need it.
+        plain, (_, count, lanes) = self._plain_blocks, self._shape
+        blocks[:plain] = vectors[:, : plain * lanes].reshape(count, plain, lanes).transpose(1, 0, 2)
+        if plain < len(blocks):
+            blocks[plain:] = vectors.take(self._channels[plain:], axis=1).transpose(1, 0, 2)
         return packed
 
     def _vectors(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
@@ -110,10 +116,11 @@ class _FloatPacker(Packer):
         super().__init__(order, before_weights=1)
         self._settings = float_settings(epilogue.activation)
         self._rows = np.append(order.taps + 1, self._taps)
-        self._zeros = np.zeros((1, order.channels * order.multiplier), order.form.sum_dtype)
+        self._rows_shape = (order.taps + 2, order.channels * order.multiplier)
 
     def _vectors(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
-        rows = np.concatenate([weights.reshape(-1, len(bias)), self._zeros, bias[None]])
+        rows = np.empty(self._rows_shape, bias.dtype)
+        rows[:-2].reshape(weights.shape)[...], rows[-2], rows[-1] = weights, 0, bias
         if TARGET.slow_subnormals:
             rows[np.abs(rows) < np.finfo(rows.dtype).smallest_normal] = 0
         return self._settings, rows.take(self._rows, axis=0)

@@ -17,6 +17,8 @@ from dwconv.cpu.kernels.depthwise.stretch import Stretch, Table, interior
 from dwconv.cpu.kernels.depthwise.tile_table import tile_table
 from dwconv.cpu.kernels.launch import Layout
 from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector import lookahead
+from dwconv.cpu.kernels.vector.lookahead import Lookahead
 
 _PIECE = 4096
 """Outputs of a long axis that one table describes. It is reused along the interior."""
@@ -54,6 +56,11 @@ class Job(NamedTuple):
     tiles: Any
     tile_table: Any
     tile_bytes: Any
+    x_lead: Any
+    x_share: Any
+    y_lead: Any
+    y_share: Any
+    """A `Lookahead` for each image, whose pieces are the blocks of its tasks. With one, tiles sweep rows."""
 
 
 def schedule(
@@ -94,6 +101,13 @@ def schedule(
         groups = -(-len(blocks) // group_blocks)
         tables = [origins, blocks, segments, steps, tiles]
         at = 8 * np.cumsum([len(Job._fields), *(table.size for table in tables)])
+        ahead = Lookahead(), Lookahead()
+        if (
+            groups == 1
+            and slide.stop - slide.start == slide.window.out
+            and cross.stop - cross.start == cross.window.out
+        ):
+            ahead = _lookaheads(spec, form, (cross, slide), len(tiles), len(segments), len(blocks))
         head = Job(
             tasks=lines * groups,
             x_image_stride=xs[0],
@@ -116,9 +130,39 @@ def schedule(
             tiles=len(tiles),
             tile_table=at[4],
             tile_bytes=8 * tiles.shape[1],
+            x_lead=ahead[0].lead,
+            x_share=ahead[0].share,
+            y_lead=ahead[1].lead,
+            y_share=ahead[1].share,
         )
         jobs.append(np.concatenate([head, *(table.ravel() for table in tables)], dtype=np.int64))
     return jobs
+
+
+def _lookaheads(
+    spec: DepthwiseSpec, form: Form, axes: tuple[Stretch, Stretch], tiles: int, segments: int, blocks: int
+) -> tuple[Lookahead, Lookahead]:
+    """For x and y, if tasks can take both in the order of memory. They lead by a tile, or a 1-D segment."""
+    cross, slide = axes
+    outer, parts = (cross, tiles) if cross.window.size > 1 else (slide, segments)
+    window, itemsize = outer.window, spec.input.dtype.itemsize
+    is_dense = slide.x_stride == spec.channels * itemsize and (
+        outer is slide or cross.x_stride == slide.x_stride * slide.window.size
+    )
+    if (
+        not lookahead.pays(spec.input._nbytes + spec.output._nbytes)
+        or form.lanes.pixels > 1
+        or window.dilation > 1
+        or window.stride > window.kernel
+        or not is_dense
+    ):
+        return Lookahead(), Lookahead()
+    outputs, pieces = -(-window.out // parts), tiles * segments * blocks
+    reach = (outputs - 1) * window.stride + window.span - window.before
+    return (
+        Lookahead.over(window.size * outer.x_stride, pieces, reach * outer.x_stride),
+        Lookahead.over(window.out * max(outer.y_stride, 0), pieces, outputs * outer.y_stride),
+    )
 
 
 def _longest_segment(form: Form, slide: Stretch) -> int:

@@ -19,10 +19,12 @@ from dwconv.cpu.kernels.families.gradients.staging import (
     strides_of,
 )
 from dwconv.cpu.kernels.steps import Step, Task, kernel
+from dwconv.cpu.kernels.vector import lookahead
 from dwconv.cpu.kernels.vector.code import Variable
 from dwconv.cpu.kernels.vector.instructions import flushing_subnormals
+from dwconv.cpu.kernels.vector.lookahead import Lookahead
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
-from dwconv.cpu.kernels.vector.values import Value, lanes_of, multiply_add
+from dwconv.cpu.kernels.vector.values import Value, at_least, lanes_of, multiply_add
 
 _SUMS = 8
 _MOST_TAPS = 32
@@ -73,7 +75,11 @@ class _Job(NamedTuple):
     strides: Any
     places: Any
     pitch: Any
-    """Scratch memory has the gradient for each copy, and then the result."""
+    taps_offset: Any
+    """Scratch memory has the gradient for each copy, the result if it is in planes, and a row's taps."""
+    ahead: Any
+    source_ahead: Any
+    """Their pieces are the result's vectors."""
 
 
 def steps(stage: GradInput) -> list[Step]:
@@ -88,29 +94,34 @@ def steps(stage: GradInput) -> list[Step]:
     source_places = places_of(most.source_count, columns.out, source_pitch)
     places = places_of(most.count, columns.size, pitch)
     copy_bytes = int(source_places[-1]) + (2 * source_pitch + 1) * VECTOR
+    taps_offset = sliding.multiplier * copy_bytes + int(places[-1]) + (pitch + 1) * VECTOR
     job = _Job(
         len(bands), np.array(bands, np.int64), sliding.channels, sliding.multiplier,
         np.array(rows), np.array(columns), lead,
         strides_of(dtype, sliding, rows.out * columns.out, sliding.multiplier), source_places,
         source_pitch * VECTOR, copy_bytes,
-        strides_of(dtype, sliding, rows.size * columns.size), places, pitch * VECTOR,
+        strides_of(dtype, sliding, rows.size * columns.size), places, pitch * VECTOR, taps_offset,
+        *map(np.array, _lookaheads(stage, most)),
     )  # fmt: skip
     lanes = lanes_of(real_dtype(dtype))
     tasks = sliding.batch * len(bands) * -(-sliding.channels // lanes)
     cycles = (stage.source.size * rows.kernel * columns.kernel / 2 + 4 * stage.target.size) / lanes
-    scratch = sliding.multiplier * copy_bytes + int(places[-1]) + (pitch + 1) * VECTOR
-    return [
-        Step(
-            "grad_input",
-            _write,
-            form,
-            job,
-            (stage.target, stage.source, stage.weights),
-            tasks,
-            cycles,
-            scratch,
-        )
-    ]
+    scratch = taps_offset + 16 * rows.kernel * sliding.multiplier
+    buffers = (stage.target, stage.source, stage.weights)
+    return [Step("grad_input", _write, form, job, buffers, tasks, cycles, scratch)]
+
+
+def _lookaheads(stage: GradInput, band: _Band) -> tuple[Lookahead, Lookahead]:
+    sliding, itemsize = stage.sliding, stage.target.dtype.itemsize
+    size, source_size = stage.target.size * itemsize, stage.source.size * itemsize
+    if not sliding.channels_last or not lookahead.pays(size + source_size):
+        return Lookahead(), Lookahead()
+    blocks = -(-sliding.channels // lanes_of(real_dtype(stage.target.dtype)))
+    vectors, pixel = stage.target.size // sliding.channels * blocks, sliding.channels * itemsize
+    return (
+        Lookahead.over(size, vectors, band.count * pixel),
+        Lookahead.over(source_size, vectors, band.source_count * sliding.multiplier * pixel),
+    )
 
 
 def _lead(window: Window) -> int:
@@ -169,6 +180,7 @@ def _write(task: Task, form: _Form) -> None:
     source_strides, strides = (load_record(record, Strides) for record in (job.source_strides, job.strides))
     work = real_dtype(np.dtype(form.result.dtype))
     lanes, results = lanes_of(work), task.scratch + job.multiplier * job.copy_bytes
+    pixels = strides.image // strides.pixel
     blocks, cleared_for = (job.channels + lanes - 1) // lanes, code.variable(-1)
     with flushing_subnormals(code), code.loop(task.first, task.end) as index:
         channel, unit = index % blocks * lanes, index // blocks
@@ -184,52 +196,59 @@ def _write(task: Task, form: _Form) -> None:
             Band(code, form.gradient, source_strides, own, band.source_count, left).read(
                 held, job.source_places
             )
-        with code.loop(0, band.rows) as row:
-            _write_row(
-                task,
-                form,
-                job,
-                band,
-                band.top + row,
-                weights + channel * work.itemsize,
-                results + row * job.pitch,
-            )
         start = y + image * strides.image + band.first * strides.pixel + channel * strides.channel
-        Band(code, form.result, strides, start, band.count, left).write(results, job.places)
+        target = Band(code, form.result, strides, start, band.count, left)
+        first_piece = (image * pixels + band.first) * blocks + index % blocks * band.count
+        with code.loop(0, band.rows) as row:
+            taps = _RowTaps(task, form, job, band, band.top + row, weights + channel * work.itemsize)
+            with code.loop(0, band.columns, form.pixels) as column:
+                sums, pixel = taps.sums(column), row * band.columns + column
+                if form.result.order == "pixels":
+                    for offset, total in enumerate(sums):
+                        store(results + row * job.pitch + (column + offset) * VECTOR, total)
+                else:
+                    target.put(pixel, sums, band.columns - column)
+                    ahead, source_ahead = (load_record(at, Lookahead) for at in (job.ahead, job.source_ahead))
+                    with code.when(ahead.share > 0):
+                        ahead.fetch(code, y, first_piece + pixel, form.pixels)
+                        source_ahead.fetch(code, gradient, first_piece + pixel, form.pixels)
+        if form.result.order == "pixels":
+            target.write_planes(results, job.places)
 
 
-def _write_row(
-    task: Task, form: _Form, job: _Job, band: _Band, row: Value, weights: Value, target: Value
-) -> None:
-    code, work = task.code, real_dtype(np.dtype(form.result.dtype))
-    rows, columns = load_record(job.rows, Window), load_record(job.columns, Window)
-    copy_pitch = job.channels * work.itemsize
-    # The last output row that reaches this one, and its tap's distance. Each row above is a stride further.
-    last, nearest = (row + rows.before) // rows.stride, (row + rows.before) % rows.stride
-    span = (rows.kernel - 1) * rows.dilation + 1
-    with code.loop(0, band.columns, form.pixels) as column:
-        sums = [code.variable(code.constant(0, work, lanes_of(work))) for _ in range(form.pixels)]
-        source, tap, place = code.variable(last), code.variable(0), code.variable(0)
-        with code.loop(nearest, span, rows.stride) as distance:
-            with code.repeat(lambda: place.value < distance):
-                tap.value, place.value = tap.value + 1, place.value + rows.dilation
-            with code.when(place.value.equals(distance) & (source.value >= 0) & (source.value < rows.out)):
-                line = task.scratch + (source.value - band.source_top) * job.source_pitch
-                with code.loop(0, job.multiplier) as copy:
-                    own = weights + (tap.value * columns.kernel * job.multiplier + copy) * copy_pitch
-                    _add_taps(
-                        task,
-                        form,
-                        job,
-                        sums,
-                        line + copy * job.copy_bytes,
-                        column,
-                        own,
-                        job.multiplier * copy_pitch,
-                    )
-            source.value -= 1
-        for pixel, total in enumerate(sums):
-            store(target + (column + pixel) * VECTOR, total.value)
+class _RowTaps:
+    """The taps that reach one row of the result."""
+
+    def __init__(self, task: Task, form: _Form, job: _Job, band: _Band, row: Value, weights: Value) -> None:
+        self._task, self._form, self._job = task, form, job
+        code, work = task.code, real_dtype(np.dtype(form.result.dtype))
+        rows, columns = load_record(job.rows, Window), load_record(job.columns, Window)
+        self._zero, self._copy_pitch = code.constant(0, work, lanes_of(work)), job.channels * work.itemsize
+        self._first = task.scratch + job.taps_offset
+        end = code.variable(self._first)
+        with code.loop(0, rows.kernel) as tap:
+            reached = row + rows.before - tap * rows.dilation
+            source = at_least(reached, 0) // rows.stride
+            with (
+                code.when(reached.equals(source * rows.stride) & (source < rows.out)),
+                code.loop(0, job.multiplier) as copy,
+            ):
+                line = (source - band.source_top) * job.source_pitch + copy * job.copy_bytes
+                store(end.value, task.scratch + line)
+                store(
+                    end.value + 8, weights + (tap * columns.kernel * job.multiplier + copy) * self._copy_pitch
+                )
+                end.value += 16
+        self._end = end.value
+
+    def sums(self, column: Value) -> list[Value]:
+        """Of a step's pixels."""
+        task, form, job = self._task, self._form, self._job
+        sums = [task.code.variable(self._zero) for _ in range(form.pixels)]
+        with task.code.loop(self._first, self._end, 16) as entry:
+            pitch = job.multiplier * self._copy_pitch
+            _add_taps(task, form, job, sums, load(entry), column, load(entry + 8), pitch)
+        return [total.value for total in sums]
 
 
 def _add_taps(

@@ -96,7 +96,7 @@ class Band:
                     store(scratch + load(places + 8 * pixel), span.load(source, dtype))
                     prefetch(source + CACHE_LINE, level=2)  # for the next vector of channels
 
-    def write(self, scratch: Value, places: Value) -> None:
+    def write_planes(self, scratch: Value, places: Value) -> None:
         code, dtype, lanes = self._code, self._dtype, self._lanes
 
         def held(pixel: Value) -> Value:
@@ -109,14 +109,15 @@ class Band:
                 span.store(plane, narrowed(vector, dtype))
                 span.prefetch(plane + 4 * CACHE_LINE, dtype, level=2)
 
-        if self._order == "pixels":
-            sweep(code, self._count, lanes, pixels)
-            return
+        sweep(code, self._count, lanes, pixels)
+
+    def put(self, first: Value, vectors: list[Value], count: Value) -> None:
+        """Store up to `count` pixels whose channels are neighbours."""
         for span in self._whole_or_masked():
-            with code.loop(0, self._count) as pixel:
-                target = self._start + pixel * self._strides.pixel
-                span.store(target, narrowed(held(pixel), dtype))
-                prefetch(target + CACHE_LINE, level=2)
+            for index, vector in enumerate(vectors):
+                with self._code.when(index == 0 or count > index, likely=True):
+                    target = self._start + (first + index) * self._strides.pixel
+                    span.store(target, narrowed(vector, self._dtype))
 
     def _planes(self) -> list[Value]:
         return [

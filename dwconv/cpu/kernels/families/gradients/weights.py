@@ -6,9 +6,9 @@ import numpy as np
 
 from dwconv.core.checks import real_dtype
 from dwconv.core.geometry import Window
-from dwconv.core.operators.reduction import reduce_axes
-from dwconv.core.stages import Buffer, GradWeights, Reduce, Sliding
-from dwconv.cpu.kernels.families import reduce
+from dwconv.core.stages import GradWeights, Sliding
+from dwconv.cpu.kernels.families.gradients import small_weights
+from dwconv.cpu.kernels.families.gradients.parts import PIXELS_PER_TAP, in_parts
 from dwconv.cpu.kernels.families.gradients.staging import (
     BAND_BYTES,
     VECTOR,
@@ -26,9 +26,6 @@ from dwconv.cpu.kernels.vector.instructions import flushing_subnormals
 from dwconv.cpu.kernels.vector.memory import first_lanes, load, load_record, store
 from dwconv.cpu.kernels.vector.runs import Span
 from dwconv.cpu.kernels.vector.values import Value, at_least, at_most, lanes_of, multiply_add, where
-
-_PIXELS_PER_TAP = 8
-"""A task takes more bands until it has so many, since its sums go through memory once more."""
 
 
 class _Form(NamedTuple):
@@ -84,6 +81,8 @@ class _Job(NamedTuple):
 
 
 def steps(stage: GradWeights) -> list[Step]:
+    if small_weights.suits(stage):
+        return small_weights.steps(stage)
     sliding, dtype, work = stage.sliding, stage.x.dtype, stage.target.dtype
     rows, columns, form = sliding.rows, sliding.columns, _form(stage)
     bands = _bands(sliding, form)
@@ -100,7 +99,7 @@ def steps(stage: GradWeights) -> list[Step]:
     gradient_offset = (3 * x_pitch + most.x_left) * VECTOR + int(x_places[-1])
     sums_offset = gradient_offset + int(places[-1]) + (pitch + 4) * VECTOR
     taps, units = rows.kernel * columns.kernel, sliding.batch * len(bands)
-    chunk = -(-_PIXELS_PER_TAP * taps // most.count)
+    chunk = -(-PIXELS_PER_TAP * taps // most.count)
     parts = -(-units // chunk)
     job = _Job(
         len(bands), np.array(bands, np.int64), units, chunk, sliding.channels, sliding.multiplier,
@@ -109,19 +108,13 @@ def steps(stage: GradWeights) -> list[Step]:
         strides_of(dtype, sliding, rows.out * columns.out, sliding.multiplier), places, pitch * VECTOR,
         gradient_offset, sums_offset,
     )  # fmt: skip
-    partial = Buffer(work, parts * stage.target.size) if parts > 1 else stage.target
+    partial, adding = in_parts(parts, stage.target)
     tasks = parts * sliding.multiplier * -(-sliding.channels // lanes_of(work))
     cycles = stage.gradient.size / lanes_of(work) * (taps / 2 + 4)
     scratch = sums_offset + (rows.kernel * taps_across + 1) * VECTOR
     buffers = (partial, stage.x, stage.gradient)
-    found = [
-        Step(f"grad_weights_{form.rows}x{form.columns}", _write, form, job, buffers, tasks, cycles, scratch)
-    ]
-    if parts > 1:
-        for each in reduce_axes("sum", (parts, stage.target.size), (0,), partial, stage.target, 0):
-            assert isinstance(each, Reduce)
-            found += reduce.steps(each)
-    return found
+    name = f"grad_weights_{form.rows}x{form.columns}"
+    return [Step(name, _write, form, job, buffers, tasks, cycles, scratch), *adding]
 
 
 def _form(stage: GradWeights) -> _Form:

@@ -1,0 +1,186 @@
+"""The gradient of a few taps under NHWC, from the tensors themselves: staging would double its time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.checks import real_dtype
+from dwconv.core.geometry import Window
+from dwconv.core.stages import GradWeights
+from dwconv.cpu.kernels.families.gradients.parts import PIXELS_PER_TAP, in_parts
+from dwconv.cpu.kernels.families.gradients.staging import VECTOR, clear
+from dwconv.cpu.kernels.steps import Step, Task, kernel
+from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector import lookahead
+from dwconv.cpu.kernels.vector.code import Variable
+from dwconv.cpu.kernels.vector.instructions import flushing_subnormals
+from dwconv.cpu.kernels.vector.lookahead import Lookahead
+from dwconv.cpu.kernels.vector.memory import load, load_record, store
+from dwconv.cpu.kernels.vector.runs import Span
+from dwconv.cpu.kernels.vector.values import Value, at_most, lanes_of, multiply_add, where
+
+_BAND_BYTES = 128 << 10
+"""Of x, with all its channels. The second-level cache holds this band and the next."""
+_LEAST_PIXELS = 28
+"""Of a band, after which its sums go through memory."""
+_MOST_PARTS = 128
+_PIXELS = 7
+
+
+class _Form(NamedTuple):
+    dtype: str
+    rows: int
+    columns: int
+    stride: int
+    dilation: int
+
+
+class _Job(NamedTuple):
+    """A band is `height` rows of the gradient, or `width` columns of an image's only row."""
+
+    height: Any
+    width: Any
+    bands: Any
+    units: Any
+    """The bands of all images."""
+    chunk: Any
+    """The units of a task."""
+    channels: Any
+    rows: Any
+    columns: Any
+    zeros: Any
+    """Stands for a row of padding."""
+    x_ahead: Any
+    gradient_ahead: Any
+    """Their pieces are the gradient's vectors."""
+
+
+def suits(stage: GradWeights) -> bool:
+    sliding = stage.sliding
+    return (
+        sliding.channels_last
+        and sliding.multiplier == 1
+        and sliding.channels >= lanes_of(stage.target.dtype)
+        and (sliding.rows.kernel + 1) * sliding.columns.kernel + 2 <= TARGET.registers
+    )
+
+
+def steps(stage: GradWeights) -> list[Step]:
+    sliding, dtype = stage.sliding, stage.x.dtype
+    rows, columns, pixel_bytes = sliding.rows, sliding.columns, sliding.channels * dtype.itemsize
+    pixels = max(_BAND_BYTES // (pixel_bytes * rows.stride * columns.stride), _LEAST_PIXELS)
+    height = -(-rows.out // -(-rows.out // max(pixels // columns.out, 2)))
+    width = columns.out if rows.out > 1 else min(pixels // _PIXELS * _PIXELS, columns.out)
+    bands, taps = -(-rows.out // height) * -(-columns.out // width), rows.kernel * columns.kernel
+    units, blocks = sliding.batch * bands, -(-sliding.channels // lanes_of(stage.target.dtype))
+    chunk = max(-(-PIXELS_PER_TAP * taps // (height * width)), units // _MOST_PARTS)
+    vectors = sliding.batch * rows.out * columns.out * blocks
+    ahead = Lookahead(), Lookahead()
+    if lookahead.pays((stage.x.size + stage.gradient.size) * dtype.itemsize) and all(
+        window.stride <= window.kernel for window in (rows, columns)
+    ):
+        outer, length, pitch = (rows, height, columns.size) if rows.out > 1 else (columns, width, 1)
+        reach = ((length - 1) * outer.stride + outer.span - outer.before) * pitch
+        ahead = (
+            Lookahead.over(stage.x.size * dtype.itemsize, vectors, reach * pixel_bytes),
+            Lookahead.over(stage.gradient.size * dtype.itemsize, vectors, height * width * pixel_bytes),
+        )
+    has_padded_rows = rows.before > 0 or (rows.out - 1) * rows.stride + rows.span > rows.size
+    zeros = np.zeros(columns.size * pixel_bytes if has_padded_rows else pixel_bytes, np.uint8)
+    job = _Job(
+        height, width, bands, units, chunk, sliding.channels, np.array(rows), np.array(columns), zeros,
+        *map(np.array, ahead),
+    )  # fmt: skip
+    form = _Form(dtype.name, rows.kernel, columns.kernel, columns.stride, columns.dilation)
+    parts = -(-units // chunk)
+    partial, adding = in_parts(parts, stage.target)
+    buffers, cycles = (partial, stage.x, stage.gradient), vectors * (taps / 2 + 4)
+    scratch = blocks * (taps + 1) * VECTOR
+    return [Step("grad_small_weights", _write, form, job, buffers, parts, cycles, scratch), *adding]
+
+
+@kernel
+def _write(task: Task, form: _Form) -> None:
+    code, job, (y,) = task.code, task.job(_Job), task.buffers(1)
+    work, count = real_dtype(np.dtype(form.dtype)), form.rows * form.columns + 1
+    lanes = lanes_of(work)
+    blocks = (job.channels + lanes - 1) // lanes
+
+    def channel_of(block: Value) -> Value:
+        """The last block overlaps the one before it."""
+        return at_most(block * lanes, job.channels - lanes)
+
+    with flushing_subnormals(code), code.loop(task.first, task.end) as part:
+        clear(code, task.scratch, blocks * count * VECTOR)
+        with code.loop(part * job.chunk, at_most((part + 1) * job.chunk, job.units)) as unit:
+            band = _Band(task, form, unit, blocks)
+            with code.loop(0, blocks) as block:
+                for tap, total in enumerate(band.sums(block, channel_of(block))):
+                    address = task.scratch + (block * count + tap) * VECTOR
+                    store(address, load(address, work, lanes) + total)
+        with code.loop(0, count) as index, code.loop(0, blocks) as block:
+            total = load(task.scratch + (block * count + index) * VECTOR, work, lanes)
+            store(y + ((part * count + index) * job.channels + channel_of(block)) * work.itemsize, total)
+
+
+class _Band:
+    def __init__(self, task: Task, form: _Form, unit: Value, blocks: Value) -> None:
+        self._code, self._form, self._job = task.code, form, task.job(_Job)
+        job, (_, self._x, self._gradient) = self._job, task.buffers(3)
+        self._rows, self._columns = rows, columns = [
+            load_record(at, Window) for at in (job.rows, job.columns)
+        ]
+        self._dtype = np.dtype(form.dtype)
+        self._lanes, self._pixel = lanes_of(real_dtype(self._dtype)), job.channels * self._dtype.itemsize
+        self._image, number = unit // job.bands, unit % job.bands
+        across = (job.width + columns.out - 1) // job.width
+        self._top, self._left = number // across * job.height, number % across * job.width
+        self._height = at_most(job.height, rows.out - self._top)
+        self._width = at_most(job.width, columns.out - self._left)
+        self._first_piece = ((self._image * rows.out + self._top) * columns.out + self._left) * blocks
+
+    def sums(self, block: Value, channel: Value) -> list[Value]:
+        """Those of each tap, and of the bias. Going down, a step finds most of its inputs cached."""
+        code, form, job = self._code, self._form, self._job
+        zero = code.constant(0, real_dtype(self._dtype), self._lanes)
+        totals = [code.variable(zero) for _ in range(form.rows * form.columns + 1)]
+        piece = code.variable(self._first_piece + block * self._height * self._width)
+        with code.loop(self._left, self._left + self._width, _PIXELS) as column:
+            count = at_most(self._columns.out - column, _PIXELS)
+            with code.loop(self._top, self._top + self._height) as row:
+                x_ahead, ahead = (load_record(at, Lookahead) for at in (job.x_ahead, job.gradient_ahead))
+                with code.when(ahead.share > 0):
+                    x_ahead.fetch(code, self._x, piece.value, _PIXELS)
+                    ahead.fetch(code, self._gradient, piece.value, _PIXELS)
+                    piece.value += count
+                self._add_step(totals, row, column, count, Span(channel, self._lanes))
+        return [total.value for total in totals]
+
+    def _add_step(self, totals: list[Variable], row: Value, column: Value, count: Value, span: Span) -> None:
+        code, form, rows, columns, pixel = self._code, self._form, self._rows, self._columns, self._pixel
+        places = [row * rows.stride - rows.before + tap * rows.dilation for tap in range(form.rows)]
+        lines = [
+            where(
+                (place >= 0) & (place < rows.size),
+                self._x + (self._image * rows.size + place) * columns.size * pixel,
+                self._job.zeros,
+            )
+            for place in places
+        ]
+        gradients = self._gradient + ((self._image * rows.out + row) * columns.out + column) * pixel
+        readers: dict[int, list[tuple[int, int]]] = {}
+        for output, tap in np.ndindex(_PIXELS, form.columns):
+            readers.setdefault(output * form.stride + tap * form.dilation, []).append((output, tap))
+        factors: list[Value] = []
+        for offset, uses in sorted(readers.items()):
+            while len(factors) <= uses[-1][0]:
+                address = where(count > len(factors), gradients + len(factors) * pixel, self._job.zeros)
+                factors.append(span.load(address, self._dtype))
+                totals[-1].value += factors[-1]
+            place = column * form.stride - columns.before + offset
+            with code.when((place >= 0) & (place < columns.size), likely=True):
+                for tap_row, line in enumerate(lines):
+                    value = span.load(line + place * pixel, self._dtype)
+                    for output, tap in uses:
+                        total = totals[tap_row * form.columns + tap]
+                        total.value = multiply_add(value, factors[output], total.value)
