@@ -11,6 +11,8 @@ from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import prefetch
 from dwconv.cpu.kernels.vector.values import Value
 
+BAND_BYTES = 128 << 10
+"""Of the rows that are worked on together, so that the second-level cache holds the next ones too."""
 _LEAST_BYTES = 4 << 20
 _FRACTION = 16
 

@@ -85,7 +85,7 @@ class _Job(NamedTuple):
 def steps(stage: GradInput) -> list[Step]:
     sliding, dtype, form = stage.sliding, stage.target.dtype, _form(stage)
     rows, columns, lead = sliding.rows, sliding.columns, _lead(sliding.columns)
-    bands = _bands(sliding, form)
+    bands = _bands(sliding, form, dtype.itemsize)
     most = _Band(*np.max(bands, axis=0).tolist())
     pitch = -(-most.columns // form.pixels) * form.pixels
     source_pitch = lead + (pitch + columns.before) // columns.stride + 2
@@ -142,9 +142,12 @@ def _form(stage: GradInput) -> _Form:
     return _Form(*accesses, _SUMS // window.stride * window.stride, taps, window.stride)
 
 
-def _bands(sliding: Sliding, form: _Form) -> list[_Band]:
+def _bands(sliding: Sliding, form: _Form, itemsize: int) -> list[_Band]:
     rows, columns, room = sliding.rows, sliding.columns, BAND_BYTES // VECTOR // sliding.multiplier
     height, width = max(room // columns.size, 2 * rows.span), columns.size
+    if sliding.channels_last:
+        fitting = lookahead.BAND_BYTES // (width * sliding.channels * itemsize)
+        height = min(height, max(fitting, rows.span - 1, 1))
     if _is_sequence(sliding):
         unit = form.pixels if form.taps else columns.stride
         width = -(-max(room // 4, 4 * columns.span) // unit) * unit

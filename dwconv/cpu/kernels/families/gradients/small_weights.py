@@ -1,5 +1,8 @@
 """The gradient of a few taps under NHWC, from the tensors themselves: staging would double its time."""
 
+import functools
+import itertools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,20 +22,31 @@ from dwconv.cpu.kernels.vector.memory import load, load_record, store
 from dwconv.cpu.kernels.vector.runs import Span
 from dwconv.cpu.kernels.vector.values import Value, at_most, lanes_of, multiply_add, where
 
-_BAND_BYTES = 128 << 10
-"""Of x, with all its channels. The second-level cache holds this band and the next."""
 _LEAST_PIXELS = 28
 """Of a band, after which its sums go through memory."""
 _MOST_PARTS = 128
 _PIXELS = 7
 
 
-class _Form(NamedTuple):
-    dtype: str
-    rows: int
-    columns: int
+class _Axis(NamedTuple):
+    kernel: int
     stride: int
     dilation: int
+    outputs: int
+    """Of a step."""
+
+    def readers(self) -> list[tuple[int, list[tuple[int, int]]]]:
+        """Each input of a step, by its distance from the first, with the (output, tap) that read it."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        for output, tap in np.ndindex(self.outputs, self.kernel):
+            found.setdefault(output * self.stride + tap * self.dilation, []).append((output, tap))
+        return sorted(found.items())
+
+
+class _Form(NamedTuple):
+    dtype: str
+    rows: _Axis
+    columns: _Axis
 
 
 class _Job(NamedTuple):
@@ -68,8 +82,8 @@ def suits(stage: GradWeights) -> bool:
 def steps(stage: GradWeights) -> list[Step]:
     sliding, dtype = stage.sliding, stage.x.dtype
     rows, columns, pixel_bytes = sliding.rows, sliding.columns, sliding.channels * dtype.itemsize
-    pixels = max(_BAND_BYTES // (pixel_bytes * rows.stride * columns.stride), _LEAST_PIXELS)
-    height = -(-rows.out // -(-rows.out // max(pixels // columns.out, 2)))
+    pixels = max(lookahead.BAND_BYTES // (pixel_bytes * rows.stride * columns.stride), _LEAST_PIXELS)
+    height = min(max(pixels // columns.out // 2 * 2, 2), rows.out)
     width = columns.out if rows.out > 1 else min(pixels // _PIXELS * _PIXELS, columns.out)
     bands, taps = -(-rows.out // height) * -(-columns.out // width), rows.kernel * columns.kernel
     units, blocks = sliding.batch * bands, -(-sliding.channels // lanes_of(stage.target.dtype))
@@ -85,13 +99,18 @@ def steps(stage: GradWeights) -> list[Step]:
             Lookahead.over(stage.x.size * dtype.itemsize, vectors, reach * pixel_bytes),
             Lookahead.over(stage.gradient.size * dtype.itemsize, vectors, height * width * pixel_bytes),
         )
-    has_padded_rows = rows.before > 0 or (rows.out - 1) * rows.stride + rows.span > rows.size
-    zeros = np.zeros(columns.size * pixel_bytes if has_padded_rows else pixel_bytes, np.uint8)
+    is_sequence = (rows.kernel, rows.size, rows.out, rows.before) == (1, 1, 1, 0)
+    zeros = np.zeros((1 if is_sequence else max(columns.size, _PIXELS)) * pixel_bytes, np.uint8)
     job = _Job(
         height, width, bands, units, chunk, sliding.channels, np.array(rows), np.array(columns), zeros,
         *map(np.array, ahead),
     )  # fmt: skip
-    form = _Form(dtype.name, rows.kernel, columns.kernel, columns.stride, columns.dilation)
+    has_room = rows.kernel > 1 and (rows.kernel + 2) * columns.kernel + 2 <= TARGET.registers
+    form = _Form(
+        dtype.name,
+        _Axis(rows.kernel, rows.stride, rows.dilation, 1 + has_room),
+        _Axis(columns.kernel, columns.stride, columns.dilation, _PIXELS),
+    )
     parts = -(-units // chunk)
     partial, adding = in_parts(parts, stage.target)
     buffers, cycles = (partial, stage.x, stage.gradient), vectors * (taps / 2 + 4)
@@ -102,7 +121,7 @@ def steps(stage: GradWeights) -> list[Step]:
 @kernel
 def _write(task: Task, form: _Form) -> None:
     code, job, (y,) = task.code, task.job(_Job), task.buffers(1)
-    work, count = real_dtype(np.dtype(form.dtype)), form.rows * form.columns + 1
+    work, count = real_dtype(np.dtype(form.dtype)), form.rows.kernel * form.columns.kernel + 1
     lanes = lanes_of(work)
     blocks = (job.channels + lanes - 1) // lanes
 
@@ -143,44 +162,43 @@ class _Band:
         """Those of each tap, and of the bias. Going down, a step finds most of its inputs cached."""
         code, form, job = self._code, self._form, self._job
         zero = code.constant(0, real_dtype(self._dtype), self._lanes)
-        totals = [code.variable(zero) for _ in range(form.rows * form.columns + 1)]
+        totals = [code.variable(zero) for _ in range(form.rows.kernel * form.columns.kernel + 1)]
         piece = code.variable(self._first_piece + block * self._height * self._width)
         with code.loop(self._left, self._left + self._width, _PIXELS) as column:
             count = at_most(self._columns.out - column, _PIXELS)
-            with code.loop(self._top, self._top + self._height) as row:
+            with code.loop(self._top, self._top + self._height, form.rows.outputs) as row:
                 x_ahead, ahead = (load_record(at, Lookahead) for at in (job.x_ahead, job.gradient_ahead))
                 with code.when(ahead.share > 0):
-                    x_ahead.fetch(code, self._x, piece.value, _PIXELS)
-                    ahead.fetch(code, self._gradient, piece.value, _PIXELS)
-                    piece.value += count
+                    x_ahead.fetch(code, self._x, piece.value, form.rows.outputs * _PIXELS)
+                    ahead.fetch(code, self._gradient, piece.value, form.rows.outputs * _PIXELS)
+                    piece.value += form.rows.outputs * count
                 self._add_step(totals, row, column, count, Span(channel, self._lanes))
         return [total.value for total in totals]
 
     def _add_step(self, totals: list[Variable], row: Value, column: Value, count: Value, span: Span) -> None:
         code, form, rows, columns, pixel = self._code, self._form, self._rows, self._columns, self._pixel
-        places = [row * rows.stride - rows.before + tap * rows.dilation for tap in range(form.rows)]
-        lines = [
-            where(
-                (place >= 0) & (place < rows.size),
-                self._x + (self._image * rows.size + place) * columns.size * pixel,
-                self._job.zeros,
-            )
-            for place in places
+        lines = []
+        for offset, uses in form.rows.readers():
+            place = row * rows.stride - rows.before + offset
+            line = self._x + (self._image * rows.size + place) * columns.size * pixel
+            lines.append((where((place >= 0) & (place < rows.size), line, self._job.zeros), uses))
+        first = self._gradient + ((self._image * rows.out + row) * columns.out + column) * pixel
+        gradients = [
+            where(row + below < rows.out, first + below * columns.out * pixel, self._job.zeros)
+            for below in range(form.rows.outputs)
         ]
-        gradients = self._gradient + ((self._image * rows.out + row) * columns.out + column) * pixel
-        readers: dict[int, list[tuple[int, int]]] = {}
-        for output, tap in np.ndindex(_PIXELS, form.columns):
-            readers.setdefault(output * form.stride + tap * form.dilation, []).append((output, tap))
-        factors: list[Value] = []
-        for offset, uses in sorted(readers.items()):
-            while len(factors) <= uses[-1][0]:
-                address = where(count > len(factors), gradients + len(factors) * pixel, self._job.zeros)
-                factors.append(span.load(address, self._dtype))
-                totals[-1].value += factors[-1]
-            place = column * form.stride - columns.before + offset
+        factors: list[list[Value]] = []
+        for offset, uses in form.columns.readers():
+            for output in range(len(factors), uses[-1][0] + 1):
+                addresses = [
+                    where(count > output, line + output * pixel, self._job.zeros) for line in gradients
+                ]
+                factors.append([span.load(address, self._dtype) for address in addresses])
+                totals[-1].value += functools.reduce(operator.add, factors[-1])
+            place = column * columns.stride - columns.before + offset
             with code.when((place >= 0) & (place < columns.size), likely=True):
-                for tap_row, line in enumerate(lines):
+                for line, row_uses in lines:
                     value = span.load(line + place * pixel, self._dtype)
-                    for output, tap in uses:
-                        total = totals[tap_row * form.columns + tap]
-                        total.value = multiply_add(value, factors[output], total.value)
+                    for (below, tap_row), (output, tap) in itertools.product(row_uses, uses):
+                        total = totals[tap_row * form.columns.kernel + tap]
+                        total.value = multiply_add(value, factors[output][below], total.value)
