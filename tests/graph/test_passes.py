@@ -29,6 +29,11 @@ def operators_run(build, x, backend="reference"):
     return [timing.node.operator for timing in model.profile({"x": x}, runs=1)]
 
 
+def test_a_lone_convolution_keeps_its_layout():
+    weights = random(8, 4, 3, 3)
+    assert operators_run(lambda g, x: g.conv2d(x, weights, layout="NCHW"), random(2, 4, 7, 6)) == ["conv2d"]
+
+
 def test_padding_batch_norm_and_activation_fold_into_a_convolution():
     def build(graph, x):
         y = graph.conv2d(

@@ -18,6 +18,8 @@ _ON_AXES = ("concatenate", "softmax", "argmax", "mean", "pad", "slice")
 
 
 def channels_last(flow: Flow) -> Flow:
+    if len(flow.nodes) == 1:  # which has nothing to share its transposes with
+        return flow.pruned()
     turner = _Turner()
     for node in flow.nodes:
         turner.add(node)
