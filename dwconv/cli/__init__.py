@@ -27,7 +27,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(args.run(args))
     except (dwconv.DwconvError, MemoryError, OSError) as error:
-        print("dwconv:", *str(error).split(), file=sys.stderr)
+        print("dwconv:", *_message(error).split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 import dwconv
 from dwconv.cli._photos import add_photo_arguments, read_photo
+from dwconv.core.arguments import integer
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.rounding import PROFILES
+from dwconv.core.threads import MAX_THREADS
 from dwconv.graph.loading import opened
 from dwconv.graph.model import Model, check_shape
 from dwconv.ops.backends import BACKENDS
@@ -38,16 +40,15 @@ def add_model_arguments(parser: argparse.ArgumentParser, inputs: str = "+") -> N
 def open_model(args: argparse.Namespace) -> tuple[Model, dict[str, NDArray[Any]]]:
     """The model, loaded for the shapes of the inputs, and those by name. Without files they are random."""
     if args.threads is not None:
-        dwconv.set_num_threads(args.threads)
+        dwconv.set_num_threads(integer("--threads", args.threads, 1, MAX_THREADS))
     has_photo = any(path.suffix.lower() != ".npy" for path in args.inputs)
     if not has_photo and (args.mean is not None or args.scale is not None or args.bgr or args.raw):
         raise ArgumentValueError("--mean, --scale, --bgr and --raw apply only to photos, and got none")
     with opened(args.model, args.output, args.rounding) as file:
         declared = {file.name_of(key): info for key, info in file.inputs.items()}
         if args.inputs and len(args.inputs) != len(declared):
-            raise ArgumentValueError(
-                f"the model takes {len(declared)} inputs, {list(declared)}; got {len(args.inputs)}"
-            )
+            count = f"{len(declared)} input{'s' * (len(declared) != 1)}"
+            raise ArgumentValueError(f"the model takes {count}, {list(declared)}; got {len(args.inputs)}")
         inputs = {
             name: _array(path, info, file.open_axes[name], file.rounding)
             if path.suffix.lower() == ".npy"

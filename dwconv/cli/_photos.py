@@ -63,6 +63,7 @@ def _pixels(path: Path, size: Sequence[int | None], channels: int) -> NDArray[np
     except ModuleNotFoundError as error:
         raise BackendUnavailableError("reading a photo needs Pillow: pip install 'dwconv[models]'") from error
 
+    path.open("rb").close()  # a file that is missing or locked is not one of the wrong kind
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)

@@ -111,8 +111,8 @@ def test_top_classes_with_labels(capsys, start, end):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("run missing.onnx photo.png", "No such file"),
-        ("run small.onnx missing.png", "No such file"),
+        ("run missing.onnx photo.png", "dwconv: missing.onnx: No such file"),
+        ("run small.onnx missing.png", "dwconv: missing.png: No such file"),
         ("run photo.png photo.png", "not a TFLite file"),
         ("run small.onnx small.onnx", "must be a photo or a .npy file"),
         ("run small.onnx text.npy", "must be an array of numbers"),
@@ -121,7 +121,9 @@ def test_top_classes_with_labels(capsys, start, end):
         ("run small.onnx damaged.npy", "must be an array of numbers"),
         ("run small.onnx nhwc.npy --mean 128", "apply only to photos"),
         ("run small.onnx floats.tiff", "their range is unknown"),
-        ("run small.onnx photo.png photo.png", "takes 1 inputs"),
+        ("run small.onnx photo.png photo.png", "takes 1 input,"),
+        ("run small.onnx photo.png --threads 0", "--threads must be from 1"),
+        ("run small.onnx photo.png --out photo.png/out", "dwconv: photo.png/out: Not a directory"),
         ("run small.onnx photo.png --labels text.npy", "has 2 labels, but the model has 5"),
         ("run small.onnx photo.png --labels wide.txt", "must be saved as UTF-8"),
         ("run small.onnx photo.png --mean 1,2", "must have 1 or 3 numbers"),
