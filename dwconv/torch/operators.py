@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dwconv.torch import passes
-from dwconv.torch.tensors import empty, format_of, is_channels_last
+from dwconv.torch.tensors import empty, format_of, is_channels_last, new_gradients
 
 
 def result_size(size: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
@@ -29,8 +29,7 @@ def _new_grad_input(gradient: Tensor, weight: Tensor, shape: Sequence[int], *opt
 
 
 def _new_grad_weights(x: Tensor, gradient: Tensor, shape: Sequence[int], *_: Any) -> tuple[Tensor, Tensor]:
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    return x.new_empty(shape, dtype=dtype), x.new_empty(shape[:1], dtype=dtype)
+    return new_gradients(x, shape)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

@@ -16,7 +16,7 @@ from dwconv.core.threads import suggest_threads
 from dwconv.ops.binding import constants_for, describe
 from dwconv.ops.gradients import grad_input_constants
 from dwconv.ops.plan import Plan
-from dwconv.torch.tensors import array_of, array_to_fill, empty, is_channels_last
+from dwconv.torch.tensors import array_of, array_to_fill, empty, is_channels_last, new_gradients
 
 _Description = tuple[tuple[int, ...], np.dtype[Any]]
 
@@ -78,10 +78,10 @@ def grad_weights(
     options = _options(last, None, stride, padding, dilation)
     plan = _weights_plan((images.shape, images.dtype), (source.shape, source.dtype), tuple(shape), options)
     both = np.asarray(plan._run(images, None, source))
-    # Copies, since an operator's results may not share memory, and an optimizer may resize them.
-    return torch.from_numpy(both[: -shape[0]].reshape(shape)).clone(), torch.from_numpy(
-        both[-shape[0] :]
-    ).clone()
+    weight, bias = new_gradients(x, shape)
+    # PyTorch's own copy would wake its threads, which then spin beside ours.
+    weight.numpy().reshape(-1)[:], bias.numpy()[:] = both[: -shape[0]], both[-shape[0] :]
+    return weight, bias
 
 
 def _options(channels_last: bool, activation: str | None, *window: Sequence[int]) -> DepthwiseOptions:

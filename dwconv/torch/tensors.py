@@ -25,6 +25,12 @@ def empty(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=format_of(channels_last))
 
 
+def new_gradients(x: Tensor, weight_shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """For the weight and the bias, in the dtype of the sums."""
+    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+    return x.new_empty(weight_shape, dtype=dtype), x.new_empty(weight_shape[0], dtype=dtype)
+
+
 def array_of(tensor: Tensor, channels_last: bool = False) -> Any:
     """Of the same memory."""
     if tensor.dtype == torch.bfloat16:
