@@ -61,7 +61,7 @@ def convolve(
         return None
     filters = weight.shape[0]
     if (
-        not isinstance(groups, Integral)
+        not isinstance(groups, (int, Integral))
         or groups != x.shape[-1 - rank]
         or weight.shape[1] != 1
         or filters % groups

@@ -37,7 +37,7 @@ def convolution(
     spec = describe((images, None), weights, offsets, _options(last, activation, stride, padding, dilation))
     y = empty(x, (spec.batch, spec.out_channels, spec.rows.out, spec.columns.out), last)
     out = array_to_fill(y, last)
-    Plan(spec, constants_for(spec, weights, offsets), "cpu", images)._runner.run(images, out)
+    Plan(spec, constants_for(spec, weights, offsets), "cpu", _example(images))._runner.run(images, out)
     return y
 
 
@@ -59,9 +59,9 @@ def grad_input(
     spec, shortcut = _input_specs(
         (source.shape, source.dtype), (weights.shape, weights.dtype), out.shape, options
     )
-    Plan(shortcut or spec, grad_input_constants(spec, shortcut, weights), "cpu", source)._runner.run(
-        source, out
-    )
+    Plan(
+        shortcut or spec, grad_input_constants(spec, shortcut, weights), "cpu", _example(source)
+    )._runner.run(source, out)
     return result
 
 
@@ -82,6 +82,11 @@ def grad_weights(
     # PyTorch's own copy would wake its threads, which then spin beside ours.
     weight.numpy().reshape(-1)[:], bias.numpy()[:] = both[: -shape[0]], both[-shape[0] :]
     return weight, bias
+
+
+def _example(array: Any) -> Any:
+    """A plan expects a dense, aligned array unless it is shown another, and looking takes time."""
+    return None if array.flags.c_contiguous else array
 
 
 def _options(channels_last: bool, activation: str | None, *window: Sequence[int]) -> DepthwiseOptions:

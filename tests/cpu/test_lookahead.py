@@ -13,7 +13,7 @@ from tests.oracle import assert_correct
 
 def looks_ahead(plan):
     jobs, *_ = plan._runner._usual.launch._referred_to
-    return Job(*jobs[0][: len(Job._fields)]).x_share > 0
+    return jobs[0][Job(*jobs[0][: len(Job._fields)]).lookahead // 8 :].any()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])

@@ -9,15 +9,15 @@ from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.slide import write_segment
 from dwconv.cpu.kernels.depthwise.slide_tables import Segment
 from dwconv.cpu.kernels.depthwise.step import Call, Channels, Stepper, Tile
+from dwconv.cpu.kernels.vector import lookahead
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.instructions import rounding_toward_zero
-from dwconv.cpu.kernels.vector.lookahead import Lookahead
 from dwconv.cpu.kernels.vector.memory import load, load_record
 from dwconv.cpu.kernels.vector.values import Value, at_most, where
 
 
 class _Place(NamedTuple):
-    """Of a task, for its lookaheads."""
+    """Of a task, for its lookahead."""
 
     x: Value
     y: Value
@@ -38,7 +38,7 @@ def write_kernel(
     job = call.job
     backward = walks_backward(x, y) & form.crowded
     direction = where(backward, code.constant(-1), 1)
-    sweeps_rows = (job.x_share > 0) | form.sweeps_rows
+    sweeps_rows = lookahead.is_on(tables + job.lookahead) | form.sweeps_rows
     inner_count = where(sweeps_rows, job.segments, job.tiles)
     outer_count = where(sweeps_rows, job.tiles, job.segments)
     task = code.variable(first_task)
@@ -86,10 +86,8 @@ def _sweep_blocks(
     block = code.variable(blocks + first * 16)
     with code.repeat(lambda: ~block.value.equals(blocks + end * 16)):
         if call.form.lanes.pixels == 1:
-            with code.when(job.x_share > 0, likely=False):
-                piece = place.piece + ((block.value - blocks >> 4) - first) * direction
-                Lookahead(job.x_lead, job.x_share).fetch(code, place.x, piece)
-                Lookahead(job.y_lead, job.y_share).fetch(code, place.y, piece)
+            piece = place.piece + ((block.value - blocks >> 4) - first) * direction
+            lookahead.fetch(code, call.tables + job.lookahead, (place.x, place.y), piece)
         channels = Channels(load(block.value), load(block.value + 8), constants.value)
         write_segment(call, Stepper(call, tile, channels), segment)
         constants.value += direction * head.block_bytes

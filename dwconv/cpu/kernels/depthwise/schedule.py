@@ -18,7 +18,6 @@ from dwconv.cpu.kernels.depthwise.tile_table import tile_table
 from dwconv.cpu.kernels.launch import Layout
 from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector import lookahead
-from dwconv.cpu.kernels.vector.lookahead import Lookahead
 
 _PIECE = 4096
 """Outputs of a long axis that one table describes. It is reused along the interior."""
@@ -56,11 +55,8 @@ class Job(NamedTuple):
     tiles: Any
     tile_table: Any
     tile_bytes: Any
-    x_lead: Any
-    x_share: Any
-    y_lead: Any
-    y_share: Any
-    """A `Lookahead` for each image, whose pieces are the blocks of its tasks. With one, tiles sweep rows."""
+    lookahead: Any
+    """Its pieces are the blocks of an image's tasks. While it is on, tiles sweep rows."""
 
 
 def schedule(
@@ -99,15 +95,11 @@ def schedule(
         lines = spec.batch * len(origins) * len(segments) * len(tiles)
         group_blocks = _group_size(spec, arrangement, form, len(blocks), lines, abs(xs[3]))
         groups = -(-len(blocks) // group_blocks)
-        tables = [origins, blocks, segments, steps, tiles]
+        ahead = lookahead.NONE
+        if groups == form.lanes.pixels == 1:
+            ahead = _lookahead(spec, cross, slide, (len(tiles), len(segments), len(blocks)))
+        tables = [origins, blocks, segments, steps, tiles, ahead]
         at = 8 * np.cumsum([len(Job._fields), *(table.size for table in tables)])
-        ahead = Lookahead(), Lookahead()
-        if (
-            groups == 1
-            and slide.stop - slide.start == slide.window.out
-            and cross.stop - cross.start == cross.window.out
-        ):
-            ahead = _lookaheads(spec, form, (cross, slide), len(tiles), len(segments), len(blocks))
         head = Job(
             tasks=lines * groups,
             x_image_stride=xs[0],
@@ -130,38 +122,26 @@ def schedule(
             tiles=len(tiles),
             tile_table=at[4],
             tile_bytes=8 * tiles.shape[1],
-            x_lead=ahead[0].lead,
-            x_share=ahead[0].share,
-            y_lead=ahead[1].lead,
-            y_share=ahead[1].share,
+            lookahead=at[5],
         )
         jobs.append(np.concatenate([head, *(table.ravel() for table in tables)], dtype=np.int64))
     return jobs
 
 
-def _lookaheads(
-    spec: DepthwiseSpec, form: Form, axes: tuple[Stretch, Stretch], tiles: int, segments: int, blocks: int
-) -> tuple[Lookahead, Lookahead]:
-    """For x and y, if tasks can take both in the order of memory. They lead by a tile, or a 1-D segment."""
-    cross, slide = axes
-    outer, parts = (cross, tiles) if cross.window.size > 1 else (slide, segments)
-    window, itemsize = outer.window, spec.input.dtype.itemsize
-    is_dense = slide.x_stride == spec.channels * itemsize and (
-        outer is slide or cross.x_stride == slide.x_stride * slide.window.size
-    )
-    if (
-        not lookahead.pays(spec.input._nbytes + spec.output._nbytes)
-        or form.lanes.pixels > 1
-        or window.dilation > 1
-        or window.stride > window.kernel
-        or not is_dense
-    ):
-        return Lookahead(), Lookahead()
-    outputs, pieces = -(-window.out // parts), tiles * segments * blocks
+def _lookahead(spec: DepthwiseSpec, cross: Stretch, slide: Stretch, counts: tuple[int, int, int]) -> Table:
+    """For so many tiles, segments and blocks. It leads by a tile, or in one dimension by a segment."""
+    outer, parts = (cross, counts[0]) if cross.window.size > 1 else (slide, counts[1])
+    window, pixel = outer.window, spec.channels * spec.input.dtype.itemsize
+    is_dense = slide.x_stride == pixel and (outer is slide or cross.x_stride == pixel * slide.window.size)
+    is_whole = all(axis.stop - axis.start == axis.window.out for axis in (cross, slide))
+    goes_in_order = window.dilation == 1 and window.stride <= window.kernel and outer.y_stride > 0
+    if not (is_dense and is_whole and goes_in_order):
+        return lookahead.NONE
+    outputs = -(-window.out // parts)
     reach = (outputs - 1) * window.stride + window.span - window.before
-    return (
-        Lookahead.over(window.size * outer.x_stride, pieces, reach * outer.x_stride),
-        Lookahead.over(window.out * max(outer.y_stride, 0), pieces, outputs * outer.y_stride),
+    sizes = window.size * outer.x_stride, window.out * outer.y_stride
+    return lookahead.table(
+        math.prod(counts), sizes, (reach * outer.x_stride, outputs * outer.y_stride), spec.batch
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dwconv.core.checks import real_dtype
 from dwconv.core.geometry import Window
@@ -22,7 +23,6 @@ from dwconv.cpu.kernels.steps import Step, Task, kernel
 from dwconv.cpu.kernels.vector import lookahead
 from dwconv.cpu.kernels.vector.code import Variable
 from dwconv.cpu.kernels.vector.instructions import flushing_subnormals
-from dwconv.cpu.kernels.vector.lookahead import Lookahead
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
 from dwconv.cpu.kernels.vector.values import Value, at_least, lanes_of, multiply_add
 
@@ -77,9 +77,8 @@ class _Job(NamedTuple):
     pitch: Any
     taps_offset: Any
     """Scratch memory has the gradient for each copy, the result if it is in planes, and a row's taps."""
-    ahead: Any
-    source_ahead: Any
-    """Their pieces are the result's vectors."""
+    lookahead: Any
+    """For channels last. Its pieces are the result's vectors."""
 
 
 def steps(stage: GradInput) -> list[Step]:
@@ -101,7 +100,7 @@ def steps(stage: GradInput) -> list[Step]:
         strides_of(dtype, sliding, rows.out * columns.out, sliding.multiplier), source_places,
         source_pitch * VECTOR, copy_bytes,
         strides_of(dtype, sliding, rows.size * columns.size), places, pitch * VECTOR, taps_offset,
-        *map(np.array, _lookaheads(stage, most)),
+        _lookahead(stage, most),
     )  # fmt: skip
     lanes = lanes_of(real_dtype(dtype))
     tasks = sliding.batch * len(bands) * -(-sliding.channels // lanes)
@@ -111,17 +110,12 @@ def steps(stage: GradInput) -> list[Step]:
     return [Step("grad_input", _write, form, job, buffers, tasks, cycles, scratch)]
 
 
-def _lookaheads(stage: GradInput, band: _Band) -> tuple[Lookahead, Lookahead]:
+def _lookahead(stage: GradInput, band: _Band) -> NDArray[np.int64]:
     sliding, itemsize = stage.sliding, stage.target.dtype.itemsize
-    size, source_size = stage.target.size * itemsize, stage.source.size * itemsize
-    if not sliding.channels_last or not lookahead.pays(size + source_size):
-        return Lookahead(), Lookahead()
     blocks = -(-sliding.channels // lanes_of(real_dtype(stage.target.dtype)))
-    vectors, pixel = stage.target.size // sliding.channels * blocks, sliding.channels * itemsize
-    return (
-        Lookahead.over(size, vectors, band.count * pixel),
-        Lookahead.over(source_size, vectors, band.source_count * sliding.multiplier * pixel),
-    )
+    sizes, pixel = (stage.target.size * itemsize, stage.source.size * itemsize), sliding.channels * itemsize
+    leads = band.count * pixel, band.source_count * sliding.multiplier * pixel
+    return lookahead.table(sizes[0] // pixel * blocks, sizes, leads)
 
 
 def _lead(window: Window) -> int:
@@ -211,10 +205,7 @@ def _write(task: Task, form: _Form) -> None:
                         store(results + row * job.pitch + (column + offset) * VECTOR, total)
                 else:
                     target.put(pixel, sums, band.columns - column)
-                    ahead, source_ahead = (load_record(at, Lookahead) for at in (job.ahead, job.source_ahead))
-                    with code.when(ahead.share > 0):
-                        ahead.fetch(code, y, first_piece + pixel, form.pixels)
-                        source_ahead.fetch(code, gradient, first_piece + pixel, form.pixels)
+                    lookahead.fetch(code, job.lookahead, (y, gradient), first_piece + pixel, form.pixels)
         if form.result.order == "pixels":
             target.write_planes(results, job.places)
 

@@ -6,6 +6,7 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dwconv.core.checks import real_dtype
 from dwconv.core.geometry import Window
@@ -17,7 +18,6 @@ from dwconv.cpu.kernels.target import TARGET
 from dwconv.cpu.kernels.vector import lookahead
 from dwconv.cpu.kernels.vector.code import Variable
 from dwconv.cpu.kernels.vector.instructions import flushing_subnormals
-from dwconv.cpu.kernels.vector.lookahead import Lookahead
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
 from dwconv.cpu.kernels.vector.runs import Span
 from dwconv.cpu.kernels.vector.values import Value, at_most, lanes_of, multiply_add, where
@@ -64,9 +64,8 @@ class _Job(NamedTuple):
     columns: Any
     zeros: Any
     """Stands for a row of padding."""
-    x_ahead: Any
-    gradient_ahead: Any
-    """Their pieces are the gradient's vectors."""
+    lookahead: Any
+    """Its pieces are the gradient's vectors."""
 
 
 def suits(stage: GradWeights) -> bool:
@@ -89,21 +88,11 @@ def steps(stage: GradWeights) -> list[Step]:
     units, blocks = sliding.batch * bands, -(-sliding.channels // lanes_of(stage.target.dtype))
     chunk = max(-(-PIXELS_PER_TAP * taps // (height * width)), units // _MOST_PARTS)
     vectors = sliding.batch * rows.out * columns.out * blocks
-    ahead = Lookahead(), Lookahead()
-    if lookahead.pays((stage.x.size + stage.gradient.size) * dtype.itemsize) and all(
-        window.stride <= window.kernel for window in (rows, columns)
-    ):
-        outer, length, pitch = (rows, height, columns.size) if rows.out > 1 else (columns, width, 1)
-        reach = ((length - 1) * outer.stride + outer.span - outer.before) * pitch
-        ahead = (
-            Lookahead.over(stage.x.size * dtype.itemsize, vectors, reach * pixel_bytes),
-            Lookahead.over(stage.gradient.size * dtype.itemsize, vectors, height * width * pixel_bytes),
-        )
     is_sequence = (rows.kernel, rows.size, rows.out, rows.before) == (1, 1, 1, 0)
     zeros = np.zeros((1 if is_sequence else max(columns.size, _PIXELS)) * pixel_bytes, np.uint8)
     job = _Job(
         height, width, bands, units, chunk, sliding.channels, np.array(rows), np.array(columns), zeros,
-        *map(np.array, ahead),
+        _lookahead(stage, height, width, vectors),
     )  # fmt: skip
     has_room = rows.kernel > 1 and (rows.kernel + 2) * columns.kernel + 2 <= TARGET.registers
     form = _Form(
@@ -116,6 +105,19 @@ def steps(stage: GradWeights) -> list[Step]:
     buffers, cycles = (partial, stage.x, stage.gradient), vectors * (taps / 2 + 4)
     scratch = blocks * (taps + 1) * VECTOR
     return [Step("grad_small_weights", _write, form, job, buffers, parts, cycles, scratch), *adding]
+
+
+def _lookahead(stage: GradWeights, height: int, width: int, vectors: int) -> NDArray[np.int64]:
+    rows, columns, itemsize = stage.sliding.rows, stage.sliding.columns, stage.x.dtype.itemsize
+    if rows.stride > rows.kernel or columns.stride > columns.kernel:  # much of x is never read
+        return lookahead.NONE
+    outer, length, pitch = (rows, height, columns.size) if rows.out > 1 else (columns, width, 1)
+    reach = ((length - 1) * outer.stride + outer.span - outer.before) * pitch
+    sizes, pixel = (
+        (stage.x.size * itemsize, stage.gradient.size * itemsize),
+        stage.sliding.channels * itemsize,
+    )
+    return lookahead.table(vectors, sizes, (reach * pixel, height * width * pixel))
 
 
 @kernel
@@ -167,11 +169,9 @@ class _Band:
         with code.loop(self._left, self._left + self._width, _PIXELS) as column:
             count = at_most(self._columns.out - column, _PIXELS)
             with code.loop(self._top, self._top + self._height, form.rows.outputs) as row:
-                x_ahead, ahead = (load_record(at, Lookahead) for at in (job.x_ahead, job.gradient_ahead))
-                with code.when(ahead.share > 0):
-                    x_ahead.fetch(code, self._x, piece.value, form.rows.outputs * _PIXELS)
-                    ahead.fetch(code, self._gradient, piece.value, form.rows.outputs * _PIXELS)
-                    piece.value += form.rows.outputs * count
+                tensors = self._x, self._gradient
+                lookahead.fetch(code, job.lookahead, tensors, piece.value, form.rows.outputs * _PIXELS)
+                piece.value += form.rows.outputs * count
                 self._add_step(totals, row, column, count, Span(channel, self._lanes))
         return [total.value for total in totals]
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dwconv.core.checks import real_dtype
 from dwconv.core.geometry import Window
@@ -22,6 +23,7 @@ from dwconv.cpu.kernels.families.gradients.staging import (
 )
 from dwconv.cpu.kernels.steps import Step, Task, kernel
 from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.vector import lookahead
 from dwconv.cpu.kernels.vector.instructions import flushing_subnormals
 from dwconv.cpu.kernels.vector.memory import first_lanes, load, load_record, store
 from dwconv.cpu.kernels.vector.runs import Span
@@ -78,6 +80,8 @@ class _Job(NamedTuple):
     gradient_offset: Any
     sums_offset: Any
     """Scratch memory has a row of zeros, x, the gradient, and the sums."""
+    lookahead: Any
+    """Its pieces are the gradient's vectors, once for each tile of taps."""
 
 
 def steps(stage: GradWeights) -> list[Step]:
@@ -106,7 +110,7 @@ def steps(stage: GradWeights) -> list[Step]:
         np.array(rows), np.array(columns),
         strides_of(dtype, sliding, rows.size * columns.size), x_places, x_pitch * VECTOR,
         strides_of(dtype, sliding, rows.out * columns.out, sliding.multiplier), places, pitch * VECTOR,
-        gradient_offset, sums_offset,
+        gradient_offset, sums_offset, _lookahead(stage, form, most),
     )  # fmt: skip
     partial, adding = in_parts(parts, stage.target)
     tasks = parts * sliding.multiplier * -(-sliding.channels // lanes_of(work))
@@ -115,6 +119,18 @@ def steps(stage: GradWeights) -> list[Step]:
     buffers = (partial, stage.x, stage.gradient)
     name = f"grad_weights_{form.rows}x{form.columns}"
     return [Step(name, _write, form, job, buffers, tasks, cycles, scratch), *adding]
+
+
+def _lookahead(stage: GradWeights, form: _Form, band: _Band) -> NDArray[np.int64]:
+    sliding, itemsize = stage.sliding, stage.x.dtype.itemsize
+    if form.gradient.order != "channels":
+        return lookahead.NONE
+    tiles = sliding.rows.kernel // form.rows * -(-sliding.columns.kernel // form.columns)
+    blocks, pixel = -(-sliding.channels // lanes_of(stage.target.dtype)), sliding.channels * itemsize
+    sizes = stage.x.size * itemsize, stage.gradient.size * itemsize
+    return lookahead.table(
+        sizes[1] // pixel * blocks * tiles, sizes, (band.x_count * pixel, band.count * pixel)
+    )
 
 
 def _form(stage: GradWeights) -> _Form:
@@ -189,10 +205,12 @@ def _write(task: Task, form: _Form) -> None:
             Band(code, form.gradient, strides, start + copy * strides.copy, band.count, left).read(
                 task.scratch + job.gradient_offset, job.gradient_places
             )
+            before = (image * rows.out * columns.out + band.first) * blocks + channel // lanes * band.count
+            piece = code.variable(before * (rows.kernel // form.rows * (across // form.columns)))
             with code.loop(0, rows.kernel, form.rows) as i, code.loop(0, across, form.columns) as j:
-                _add_tile(
-                    task, form, job, band, rows, (i, j), sums + (i * across + j) * VECTOR, across * VECTOR
-                )
+                own = sums + (i * across + j) * VECTOR
+                _add_tile(task, form, band, (i, j), own, across * VECTOR, piece.value)
+                piece.value += band.count
             _add_bias(task, job, band, sums + rows.kernel * across * VECTOR, work)
 
         span, pitch = (
@@ -208,15 +226,10 @@ def _write(task: Task, form: _Form) -> None:
 
 
 def _add_tile(
-    task: Task,
-    form: _Form,
-    job: _Job,
-    band: _Band,
-    rows: Window,
-    tap: tuple[Value, Value],
-    sums: Value,
-    pitch: Any,
+    task: Task, form: _Form, band: _Band, tap: tuple[Value, Value], sums: Value, pitch: Any, piece: Value
 ) -> None:
+    job, (_, x, gradient) = task.job(_Job), task.buffers(3)
+    rows = load_record(job.rows, Window)
     code, work, (i, j) = task.code, real_dtype(np.dtype(form.x.dtype)), tap
     lanes, zero = lanes_of(work), code.constant(0, work, lanes_of(work))
     totals = [[code.variable(zero) for _ in range(form.columns)] for _ in range(form.rows)]
@@ -239,6 +252,9 @@ def _add_tile(
         ]
         gradients = task.scratch + job.gradient_offset + row * job.gradient_pitch
         with code.loop(first * VECTOR, end * VECTOR, form.pixels * VECTOR) as at:
+            if form.gradient.order == "channels":
+                own_piece = piece + row * band.columns + at // VECTOR
+                lookahead.fetch(code, job.lookahead, (x, gradient), own_piece, form.pixels)
             factors = [load(gradients + at + pixel * VECTOR, work, lanes) for pixel in range(form.pixels)]
             for offset, uses in sorted(readers.items()):
                 for line, own in zip(lines, totals, strict=True):
