@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dwconv.core.geometry import MAX_PADDING
-from dwconv.torch.operators import convolution, result_size
+from dwconv.torch.operators import PLAIN_TYPES, convolution, result_size
 
 Sizes = int | Sequence[int]
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -74,7 +74,7 @@ def convolve(
     if torch.is_autocast_enabled("cpu"):
         dtype = torch.get_autocast_dtype("cpu")
         tensors = [tensor if tensor.dtype == torch.float64 else tensor.to(dtype) for tensor in tensors]
-    if any(tensor.dtype != tensors[0].dtype for tensor in tensors):
+    if not tensors[0].dtype == tensors[1].dtype == tensors[-1].dtype:
         return None
     images, weight, bias = tensors[0], tensors[1], None if bias is None else tensors[2]
     is_batched = x.dim() == rank + 2
@@ -90,32 +90,29 @@ def _are_plain(tensors: list[Tensor]) -> bool:
     """Custom operators have no forward-mode or `torch.func` gradients, and ONNX has no names for them."""
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return False
-    if torch.jit.is_tracing() or not all(isinstance(tensor, Tensor) for tensor in tensors):
+    is_compiling = torch.compiler.is_compiling()
+    if torch.jit.is_tracing() or (is_compiling and torch.onnx.is_in_onnx_export()):
         return False
-    if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
-        return False
-    if not torch.compiler.is_compiling() and any(
-        type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors
-    ):
-        return False
-    return all(
-        tensor.is_cpu
-        and tensor.dtype in _DTYPES
-        and tensor.layout == torch.strided
-        and not tensor.is_nested
-        and tensor.numel() > 0
-        for tensor in tensors
-    )
+    for tensor in tensors:
+        if not (
+            (isinstance(tensor, Tensor) if is_compiling else type(tensor) in PLAIN_TYPES)
+            and tensor.is_cpu
+            and tensor.dtype in _DTYPES
+            and tensor.layout == torch.strided
+            and not tensor.is_nested
+            and tensor.numel() > 0
+        ):
+            return False
+    return True
 
 
 def _per_axis(value: Any, rank: int, least: int) -> list[int] | None:
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     values = values * rank if len(values) == 1 else values
-    fits = len(values) == rank and all(
-        isinstance(each, int) and not isinstance(each, bool) and least <= each <= MAX_PADDING
-        for each in values
-    )
-    return values if fits else None
+    for each in values:
+        if not isinstance(each, int) or isinstance(each, bool) or not least <= each <= MAX_PADDING:
+            return None
+    return values if len(values) == rank else None
 
 
 def _window(

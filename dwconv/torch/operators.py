@@ -12,6 +12,8 @@ from torch import Tensor
 from dwconv.torch import passes
 from dwconv.torch.tensors import empty, format_of, is_channels_last, new_gradients
 
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
 
 def result_size(size: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
     return (size + padding - (kernel - 1) * dilation - 1) // stride + 1
@@ -80,7 +82,11 @@ def _register(
 
     def call(*inputs: Any) -> Any:
         # The dispatcher takes longer than a small layer, so it is only used where something watches it.
-        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or not is_plain(*inputs[:2]):
+        if (
+            torch.compiler.is_compiling()
+            or torch._C._len_torch_dispatch_stack()
+            or not _are_plain(*inputs[:2])
+        ):
             return operator(*inputs)
         is_recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
         return Eager.apply(*inputs) if is_recording else compute(*inputs)
@@ -88,11 +94,10 @@ def _register(
     return call
 
 
-def is_plain(*tensors: Tensor) -> bool:
+def _are_plain(a: Tensor, b: Tensor) -> bool:
     """Not a subclass, nor batched by `vmap`."""
-    return all(
-        type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor) for tensor in tensors
-    )
+    has_storage = torch._C._has_storage
+    return type(a) in PLAIN_TYPES and type(b) in PLAIN_TYPES and has_storage(a) and has_storage(b)
 
 
 convolution = _register("conv2d", passes.convolution, _new_result, _through_convolution)

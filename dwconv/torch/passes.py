@@ -13,6 +13,7 @@ from dwconv.core.depthwise import DepthwiseOptions, DepthwiseSpec, parse_options
 from dwconv.core.operators.gradients import GradInputSpec, as_convolution, grad_input_spec, grad_weights_spec
 from dwconv.core.tensor import TensorInfo
 from dwconv.core.threads import suggest_threads
+from dwconv.ops.backends import kernels
 from dwconv.ops.binding import constants_for, describe
 from dwconv.ops.gradients import grad_input_constants
 from dwconv.ops.plan import Plan
@@ -36,8 +37,7 @@ def convolution(
     offsets = None if bias is None else (array_of(bias), None)
     spec = describe((images, None), weights, offsets, _options(last, activation, stride, padding, dilation))
     y = empty(x, (spec.batch, spec.out_channels, spec.rows.out, spec.columns.out), last)
-    out = array_to_fill(y, last)
-    Plan(spec, constants_for(spec, weights, offsets), "cpu", _example(images))._runner.run(images, out)
+    kernels("cpu").convolve_once(spec, constants_for(spec, weights, offsets), images, array_to_fill(y, last))
     return y
 
 
@@ -50,18 +50,20 @@ def grad_input(
     dilation: Sequence[int],
     channels_last: bool,
 ) -> Tensor:
-    result, options = (
-        empty(gradient, shape, channels_last),
+    result = empty(gradient, shape, channels_last)
+    source, weights = array_of(gradient, channels_last), array_of(weight)
+    out, options = (
+        array_to_fill(result, channels_last),
         _options(channels_last, None, stride, padding, dilation),
     )
-    source, weights = array_of(gradient, channels_last), array_of(weight)
-    out = array_to_fill(result, channels_last)
     spec, shortcut = _input_specs(
         (source.shape, source.dtype), (weights.shape, weights.dtype), out.shape, options
     )
-    Plan(
-        shortcut or spec, grad_input_constants(spec, shortcut, weights), "cpu", _example(source)
-    )._runner.run(source, out)
+    constants = grad_input_constants(spec, shortcut, weights)
+    if shortcut is None:
+        Plan(spec, constants, "cpu", None)._runner.run(source, out)
+    else:
+        kernels("cpu").convolve_once(shortcut, constants, source, out)
     return result
 
 
@@ -82,11 +84,6 @@ def grad_weights(
     # PyTorch's own copy would wake its threads, which then spin beside ours.
     weight.numpy().reshape(-1)[:], bias.numpy()[:] = both[: -shape[0]], both[-shape[0] :]
     return weight, bias
-
-
-def _example(array: Any) -> Any:
-    """A plan expects a dense, aligned array unless it is shown another, and looking takes time."""
-    return None if array.flags.c_contiguous else array
 
 
 def _options(channels_last: bool, activation: str | None, *window: Sequence[int]) -> DepthwiseOptions:

@@ -64,6 +64,17 @@ def _program(
     )
 
 
+def convolve_once(spec: DepthwiseSpec, constants: Constants, x: NDArray[Any], y: NDArray[Any]) -> None:
+    """For weights that change at every call, and a new, aligned `y`. No runner is built unless y needs it."""
+    program = _program(spec, constants.weights.dtype, x.strides, y.strides, 0)
+    if program.y.strides == y.strides and y.size:
+        packed = program.packer.pack(constants)
+        if not Shortcut(program.launch, packed).attempt(x, y):
+            program.launch.run(packed, x, y)
+    else:
+        Depthwise(spec, constants, x).run(x, y)
+
+
 class Depthwise:
     def __init__(self, spec: DepthwiseSpec, constants: Constants, example: NDArray[Any] | None) -> None:
         self._spec, self._constants = spec, constants
