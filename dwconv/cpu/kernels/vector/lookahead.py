@@ -16,8 +16,8 @@ from dwconv.cpu.kernels.vector.values import Value
 
 BAND_BYTES = 128 << 10
 """Of the rows that are worked on together, so that the second-level cache holds the next ones too."""
-_LEAST_BYTES = 4 << 20
-"""Of both tensors. Smaller ones are likely to be cached, where asking costs a tenth of the time."""
+_LEAST_BYTES = 2 << 20
+"""Of each tensor. Smaller ones are likely to be cached, and then asking costs up to a third of the time."""
 _FRACTION = 16
 
 
@@ -32,7 +32,7 @@ NONE = np.zeros((2, len(_Stream._fields)), np.int64)
 
 def table(pieces: int, sizes: tuple[int, int], leads: tuple[int, int], repeats: int = 1) -> NDArray[np.int64]:
     """The first piece fetches from `leads` bytes on. The tensors hold `repeats` times `sizes` bytes."""
-    if sum(sizes) * repeats < _LEAST_BYTES:
+    if min(sizes) * repeats < _LEAST_BYTES:
         return NONE
     streams = [_Stream(lead, (size << _FRACTION) // pieces) for size, lead in zip(sizes, leads, strict=True)]
     return np.array(streams, np.int64)
