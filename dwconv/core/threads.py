@@ -2,13 +2,17 @@
 
 import ctypes
 import os
+import threading
 
 from dwconv.core.arguments import integer
 
 MAX_THREADS = 256
 LIMIT = ctypes.c_int64(0)
 """The last answer of `get_num_threads`, where native code can read it. 0 asks for a new one."""
+TEAM = (ctypes.c_int64 * 3)()
+"""The thread whose jobs go to a framework's OpenMP threads, or 0, and the two functions that run them."""
 
+_is_forked = False
 _chosen: int | None = None
 _suggested: int | None = None
 
@@ -17,6 +21,7 @@ def set_num_threads(n: int) -> None:
     """Let the CPU backend use up to `n` threads, the caller's included. Results never depend on it."""
     global _chosen
     LIMIT.value = _chosen = integer("n", n, 1, MAX_THREADS)
+    TEAM[0] = 0
 
 
 def get_num_threads() -> int:
@@ -25,11 +30,26 @@ def get_num_threads() -> int:
     return count
 
 
-def suggest_threads(n: int) -> None:
-    """A framework's own setting, which holds unless `set_num_threads` was called."""
+def suggest_threads(n: int, openmp: tuple[int, int] | None = None) -> None:
+    """A framework's own threads, which count unless `set_num_threads` was called.
+
+    `openmp` has the addresses of its GOMP_parallel and omp_get_thread_num. Its threads spin after each of
+    its operators, so the pool's own would wait for their cores.
+    """
     global _suggested
     if n != _suggested:
         _suggested, LIMIT.value = n, 0
+    if openmp and TEAM[0] != threading.get_ident() and _chosen is None and not _is_forked:
+        TEAM[1], TEAM[2], TEAM[0] = *openmp, threading.get_ident()
+
+
+def _leave_openmp() -> None:
+    """It hangs in a forked child."""
+    global _is_forked
+    _is_forked, TEAM[0] = True, 0
+
+
+os.register_at_fork(after_in_child=_leave_openmp)
 
 
 def allowed_cpus() -> set[int]:

@@ -1,7 +1,8 @@
 """A layer's three passes on the CPU's kernels. What shapes and options decide is checked only once."""
 
+import ctypes
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -87,9 +88,22 @@ def grad_weights(
 
 
 def _options(channels_last: bool, activation: str | None, *window: Sequence[int]) -> DepthwiseOptions:
-    """For every pass, which follows PyTorch's number of threads too."""
-    suggest_threads(torch.get_num_threads())
+    """For every pass, which follows PyTorch's threads too."""
+    suggest_threads(torch.get_num_threads(), _openmp())
     return _parsed("NHWC" if channels_last else "NCHW", activation, *map(tuple, window))
+
+
+@cache
+def _openmp() -> tuple[int, int] | None:
+    """From the library that PyTorch was linked with, if it has GNU's interface."""
+    library = ctypes.CDLL(torch._C.__file__)
+    if not hasattr(library, "GOMP_parallel"):
+        return None
+    parallel, number = (
+        ctypes.cast(library[name], ctypes.c_void_p).value or 0
+        for name in ("GOMP_parallel", "omp_get_thread_num")
+    )
+    return parallel, number
 
 
 @lru_cache(maxsize=256)

@@ -146,8 +146,7 @@ def _write_launcher(code: Code, _key: None, bound: Value, arguments: Value, *_un
         require((x_end <= y_start) | (y_end <= x_start))
         # Python starts missing workers, and brings the limit and the sleeping workers' CPUs up to date.
         with code.when(head.useful_threads > 1):
-            require(threads > 0)
-            require(threads.equals(1) | pool.is_awake(threads - 1))
+            require(pool.is_ready(threads))
         skew = load(x + objects.DATA) & head.x_skew_bits | load(y + objects.DATA) & head.y_skew_bits
         index = code.variable(0)
         with code.repeat(lambda: ~_head_of(entry.value).skew.equals(skew)):

@@ -4,7 +4,7 @@ The caller publishes a job as one share of chunks for each thread, and works too
 with its own share, whose data its cache may still hold, and then takes from the others. The caller
 waits only for chunks that were claimed, so a late or missing worker cannot hold it up. Workers spin
 for a moment after a job and then sleep, all without the GIL. While one caller has the pool, others
-run alone.
+run alone. Inside PyTorch, its OpenMP threads take the workers' part.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from dwconv.cpu.kernels.jit import c_function, native
 from dwconv.cpu.kernels.vector import atomics
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
-from dwconv.cpu.kernels.vector.values import I64, Value, where
+from dwconv.cpu.kernels.vector.values import I64, Value, at_least, where
 
 _CYCLES_PER_THREAD = 4000
 """With less to do, a thread costs more than it saves."""
@@ -43,9 +43,19 @@ class _System(NamedTuple):
     """Addresses."""
 
     thread_limit: Any
+    team: Any
     give_way: Any
     acquire: Any
     release: Any
+    own_thread: Any
+    member: Any
+    """What each thread of the team calls."""
+
+
+class _Team(NamedTuple):
+    caller: Any
+    parallel: Any
+    thread_number: Any
 
 
 class Work(NamedTuple):
@@ -70,8 +80,12 @@ class PoolCode:
     def thread_limit(self) -> Value:
         return load(self._system.thread_limit)
 
-    def is_awake(self, thread: Value) -> Value:
-        return atomics.read(self._seat(thread) + _AWAKE) > 0
+    def is_ready(self, count: Value) -> Value:
+        """Whether so many threads, at least one, can start without Python's help."""
+        ready = self._code.variable(count.equals(1) | self._is_awake(at_least(count - 1, 0)))
+        with self._code.when(~ready.value):
+            ready.value = self._has_team()
+        return ready.value & (count > 0)
 
     def run(self, work: Work) -> None:
         code, state = self._code, self._state
@@ -86,8 +100,13 @@ class PoolCode:
             atomics.publish(state + _UNFINISHED, work.threads * _CHUNKS_PER_SHARE)
             with code.loop(0, work.threads) as thread:
                 atomics.publish(self._seat(thread) + _UNCLAIMED, _CHUNKS_PER_SHARE)
-            atomics.add(state + _GENERATION, 1)
-            self._take_part(code.constant(0), work.threads)
+            has_team = self._has_team()
+            with code.when(has_team):
+                # All of the team, since OpenMP would end the threads that a smaller one leaves out.
+                code.call(load_record(self._system.team, _Team).parallel, self._system.member, state, 0, 0)
+            with code.when(~has_team):
+                atomics.add(state + _GENERATION, 1)
+                self._take_part(code.constant(0), work.threads)
             spins = code.variable(0)
             with code.repeat(lambda: atomics.read(state + _UNFINISHED) > 0):
                 atomics.pause(code)
@@ -115,17 +134,35 @@ class PoolCode:
                 code.call(self._system.acquire, load(seat + _LOCK), 1)
                 idle.value = 0
 
+    def serve_in_team(self) -> None:
+        thread = self._code.call(load_record(self._system.team, _Team).thread_number) & 0xFFFFFFFF
+        count = load_record(self._state + _TASK, Work).threads
+        with self._code.when(thread < count):
+            self._take_chunks(thread, count)
+
+    def _has_team(self) -> Value:
+        own, is_compiled = self._code.call(self._system.own_thread), self._system.member > 0
+        has_team: Value = own.equals(load_record(self._system.team, _Team).caller) & is_compiled
+        return has_team
+
+    def _is_awake(self, thread: Value) -> Value:
+        return atomics.read(self._seat(thread) + _AWAKE) > 0
+
     def _take_part(self, thread: Value, count: Value) -> None:
-        code, state = self._code, self._state
+        code = self._code
         # Waking is a system call, so it spreads as a tree.
         for child in (2 * thread + 1, 2 * thread + 2):
             seat = self._seat(child)
             with (
                 code.when(child < count),
-                code.when(~self.is_awake(child) & (load(seat + _LOCK) > 0)),
+                code.when(~self._is_awake(child) & (load(seat + _LOCK) > 0)),
                 code.when(atomics.replace(seat + _AWAKE, 0, 1)),
             ):
                 code.call(self._system.release, load(seat + _LOCK))
+        self._take_chunks(thread, count)
+
+    def _take_chunks(self, thread: Value, count: Value) -> None:
+        code, state = self._code, self._state
         with code.loop(thread, thread + count) as turn:
             share = where(turn < count, turn, turn - count)
             unclaimed, done = self._seat(share) + _UNCLAIMED, code.variable(0)
@@ -153,6 +190,10 @@ def _write_worker(code: Code, _key: None, state: Value, thread: Value, *_unused:
     PoolCode(code, state).serve(thread)
 
 
+def _write_member(code: Code, _key: None, state: Value, *_unused: Value) -> None:
+    PoolCode(code, state).serve_in_team()
+
+
 class _Pool:
     def __init__(self) -> None:
         self._state = aligned_empty(((_SEATS + threads.MAX_THREADS * _SEAT_BYTES) // 8,), I64)
@@ -161,8 +202,8 @@ class _Pool:
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def _forget_workers(self) -> None:
-        functions = map(c_function, ("sched_yield", "PyThread_acquire_lock", "PyThread_release_lock"))
-        system = [ctypes.addressof(threads.LIMIT), *functions]
+        names = ("sched_yield", "PyThread_acquire_lock", "PyThread_release_lock", "PyThread_get_thread_ident")
+        system = [*map(ctypes.addressof, (threads.LIMIT, threads.TEAM)), *map(c_function, names)]
         self._state[:] = 0
         self._state[: len(system)] = system
         self._workers: list[threading.Thread] = []
@@ -172,6 +213,9 @@ class _Pool:
     def make_ready(self, useful: int) -> None:
         """Start the workers that a job of `useful` threads may need, on the CPUs that the process has now."""
         wanted, cpus = min(useful, threads.get_num_threads()), threads.allowed_cpus()
+        if wanted > 1 and threads.TEAM[0] == threading.get_ident():
+            self._state[_System._fields.index("member")] = native(_write_member).address
+            return
         with self._lock:
             with contextlib.suppress(RuntimeError):  # no more threads: the others do their shares
                 while len(self._workers) + 1 < wanted:

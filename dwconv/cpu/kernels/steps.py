@@ -191,7 +191,7 @@ def _write_launcher(
     head = load_record(record, _Head)
     pool = PoolCode(code, head.pool)
     sharing = at_most(head.useful_threads, pool.thread_limit())
-    is_ready = (sharing > 0) & (sharing.equals(1) | pool.is_awake(at_least(sharing - 1, 0)))
+    is_ready = pool.is_ready(sharing)
     with code.when((head.useful_threads > 1) & ~is_ready & (load(bound + objects.LIST_SIZE) > 0)):
         code.finish(code.call(head.make_bool, 0))
     slots = code.variable(0)
