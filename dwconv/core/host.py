@@ -18,7 +18,7 @@ class Host:
     A launch is two calls: a quick one that may decline by returning false, and the one to make then.
     """
 
-    small_bytes = 128 << 10
+    small_bytes = 16 << 10
 
     def example(self, info: TensorInfo) -> None:
         return None
@@ -40,7 +40,8 @@ class Host:
 
     def bind(self, runner: Any, y: Any, inputs: Sequence[Any], temporaries: Sequence[Any]) -> list[Launch]:
         if hasattr(runner, "bind"):
-            return list(runner.bind(y, inputs, temporaries))
+            launches: list[Launch] = runner.bind(y, inputs, temporaries)
+            return launches
         quick = partial(runner.try_run, inputs[0], y) if hasattr(runner, "try_run") else bool
         return [(quick, partial(runner.run, inputs[0], y, *inputs[1:]))]
 

@@ -40,6 +40,9 @@ class Model:
         self._shapes = dict(shapes or {})
         self._flow = _numbered(source.flow(self._shapes))
         self._programs: BoundedCache[tuple[Any, ...], tuple[Flow, Program]] = BoundedCache(8)
+        self._expected = [(name, info.shape, info.dtype, info.quant) for name, info in self.inputs.items()]
+        self._usual: Program | None = None
+        """That of the CPU for the model's own shapes. Finding it takes as long as a small layer."""
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
@@ -61,16 +64,15 @@ class Model:
 
     def run(self, inputs: Mapping[str, Tensor]) -> dict[str, Array]:
         """The outputs lie where the inputs do. Quantized ones are plain integers, as `outputs` describes."""
-        arrays = self._checked(inputs)
-        return self._program("run", arrays)[1].run(arrays, _are_on_host(arrays))
+        return dict(zip(self._flow.outputs, self._run(self._in_order(inputs)), strict=True))
 
     def __call__(self, *inputs: Tensor) -> Any:
         """The inputs in order. Gives the one output, or a tuple of them."""
-        names = list(self._flow.inputs)
-        if len(inputs) != len(names):
+        if len(inputs) != len(self._expected):
+            names = list(self._flow.inputs)
             raise ArgumentTypeError(f"the model takes {len(names)} inputs, {names}; got {len(inputs)}")
-        outputs = tuple(self.run(dict(zip(names, inputs, strict=True))).values())
-        return outputs[0] if len(outputs) == 1 else outputs
+        outputs = self._run(inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def trace(self, inputs: Mapping[str, Tensor], accumulators: bool = False) -> dict[str, Tensor]:
         """The result of every node by its name, with nothing fused. A quantized one is a QTensor.
@@ -78,17 +80,28 @@ class Model:
         `accumulators` adds the int32 sums of each 8-bit convolution and fully connected layer, under its
         result's name and ":accumulators".
         """
-        arrays = self._checked(inputs)
+        arrays, _ = self._checked(self._in_order(inputs))
         flow, program = self._program("sums" if flag("accumulators", accumulators) else "trace", arrays)
         results = program.run(arrays, _are_on_host(arrays))
-        return {name: join(array, flow.outputs[name].quant) for name, array in results.items()}
+        return {
+            name: join(array, value.quant)
+            for (name, value), array in zip(flow.outputs.items(), results, strict=True)
+        }
 
     def profile(self, inputs: Mapping[str, Tensor], runs: int = 20) -> list[Timing]:
         """(node, kernel, microseconds) for each node that a run has after fusing."""
-        arrays = self._checked(inputs)
+        arrays, _ = self._checked(self._in_order(inputs))
         return self._program("run", arrays)[1].profile(arrays, integer("runs", runs, 1))
 
-    def _checked(self, inputs: Mapping[str, Tensor]) -> list[Array]:
+    def _run(self, tensors: Sequence[Tensor]) -> list[Array]:
+        arrays, is_usual = self._checked(tensors)
+        if not is_usual or resolve(self._backend, False) != "cpu":
+            return self._program("run", arrays)[1].run(arrays, _are_on_host(arrays))
+        if self._usual is None:
+            _, self._usual = self._program("run", arrays)
+        return self._usual.run(arrays, False)
+
+    def _in_order(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         expected = self._flow.inputs
         if not isinstance(inputs, Mapping):
             raise ArgumentTypeError(
@@ -96,19 +109,24 @@ class Model:
             )
         if inputs.keys() != expected.keys():
             raise ArgumentValueError(f"inputs must have the names {list(expected)}, got {list(inputs)}")
-        arrays = []
-        for name, value in expected.items():
-            array, quant = split(name, inputs[name])
-            if array.dtype != value.dtype:
-                raise ArgumentTypeError(f"input {name!r} must be {value.dtype}, got {array.dtype}")
-            if quant is not None and quant != value.quant:
+        return [inputs[name] for name in expected]
+
+    def _checked(self, tensors: Sequence[Tensor]) -> tuple[list[Array], bool]:
+        """The arrays, and whether all are on the host with the model's own shapes."""
+        arrays, is_usual = [], True
+        for index, (name, shape, dtype, wanted) in enumerate(self._expected):
+            array, quant = split(name, tensors[index])
+            if array.dtype != dtype:
+                raise ArgumentTypeError(f"input {name!r} must be {dtype}, got {array.dtype}")
+            if quant is not None and quant is not wanted and quant != wanted:
                 raise ArgumentValueError(
-                    f"input {name!r} must have {value.quant or 'no quantization'}, got {quant}"
+                    f"input {name!r} must have {wanted or 'no quantization'}, got {quant}"
                 )
-            if array.shape != value.shape:
-                check_shape(name, array.shape, value.shape, self.open_axes[name])
+            if array.shape != shape:
+                check_shape(name, array.shape, shape, self.open_axes[name])
+            is_usual = is_usual and array.shape == shape and type(array) is np.ndarray
             arrays.append(array)
-        return arrays
+        return arrays, is_usual
 
     def _program(self, purpose: str, arrays: list[Array]) -> tuple[Flow, Program]:
         example = None if _are_on_host(arrays) else placed(*arrays)

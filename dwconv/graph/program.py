@@ -3,10 +3,12 @@
 import logging
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dwconv.core.backend import Launch, Place
+from dwconv.core.operators.convolution import ConvolutionSpec
 from dwconv.core.tensor import Array, TensorInfo
 from dwconv.graph.memory import Block, arrange, most_alive
 from dwconv.graph.nodes import Flow, Node, Value
@@ -26,43 +28,51 @@ class _Step(NamedTuple):
     node: Node
     plan: Plan
     temporaries: list[Block]
-    is_fixed: bool
-    """It touches no large input or output, so its launches are the same in every run."""
+    result: int
+    operands: list[int]
+    """Their places in a run's table of arrays."""
 
 
 class _Workspace(NamedTuple):
     memory: Array
-    launches: list[list[Launch]]
-    """Those of the fixed steps: before the first that is not, and after each."""
-    inputs: dict[Value, Array]
-    outputs: dict[str, Array]
-    """The small ones."""
+    table: list[Array]
+    """With None for the large inputs and outputs, and for views of them."""
+    temporaries: list[list[Array]]
+    launches: list[Any]
+    """Lists that serve every run, and between them the numbers of the steps that touch a None."""
 
 
 class Program:
     """Any number of threads may run it. Each takes a workspace, and leaves it for the next."""
 
     def __init__(self, flow: Flow, backend: str, place: Place) -> None:
-        self._place, self._inputs, self._storage = (
-            place,
-            list(flow.inputs.values()),
-            storage_of(flow, place.small_bytes),
-        )
-        owners, blocks = self._storage.owners, self._storage.blocks
+        self._place, self._storage = place, storage_of(flow, place.small_bytes)
+        owners, blocks, outputs = self._storage.owners, self._storage.blocks, self._storage.outputs
         self._constants = {
             owner: place.receive(owner.data) for owner in set(owners.values()) if owner.data is not None
         }
-        self._steps = []
-        for index, node in enumerate(self._storage.nodes):
-            if node.output.nbytes:
-                plan = Plan(
-                    node.call.spec, node.call.constants(), backend, place.example(node.call.spec.input)
-                )
-                temporaries = [Block(size, index, index) for size in place.scratch(plan._runner)]
-                touched = (owners[value] for value in (node.output, *node.operands))
-                is_fixed = all(owner in blocks or owner in self._constants for owner in touched)
-                self._steps.append(_Step(node, plan, temporaries, is_fixed))
-                _log(node, plan)
+        self._places: dict[tuple[Value, TensorInfo], int] = {}
+        self._inputs = [self._place_of(value, value.info) for value in flow.inputs.values()]
+        self._outputs = [self._place_of(value, value.info) for value in outputs.values()]
+        self._large_outputs = [
+            (index, value.info)
+            for index, value in zip(self._outputs, outputs.values(), strict=True)
+            if owners[value] not in blocks
+        ]
+        self._steps = [
+            self._step(index, node, backend)
+            for index, node in enumerate(self._storage.nodes)
+            if node.output.nbytes
+        ]
+        ends = {
+            owners[value]: self._place_of(value, value.info)
+            for value in (*flow.inputs.values(), *outputs.values())
+        }
+        self._views = [
+            (index, ends[owner], info)
+            for (owner, info), index in self._places.items()
+            if not self._is_fixed(owner) and index != ends[owner]
+        ]
         planned = [
             *dict.fromkeys(blocks.values()),
             *(item for step in self._steps for item in step.temporaries),
@@ -71,38 +81,30 @@ class Program:
         _LOG.debug(
             "%d bytes of activations, of which at most %d are live", self.planned_bytes, self.live_bytes
         )
-        self._varying = [step for step in self._steps if not step.is_fixed]
-        self._output_owners = {name: owners[value] for name, value in self._storage.outputs.items()}
-        self._large_outputs = {
-            owners[value]: value.info
-            for value in self._storage.outputs.values()
-            if owners[value] not in blocks
-        }
         self._idle: list[_Workspace] = []
 
-    def run(self, inputs: Sequence[Array], to_host: bool) -> dict[str, Array]:
-        workspace, held = self._enter(inputs)
-        launches = workspace.launches[0].copy()
-        for step, following in zip(self._varying, workspace.launches[1:], strict=True):
-            launches += self._bind(step, workspace.memory, held)
-            launches += following
-        self._place.run(launches, [workspace.memory, *held.values()])
-        outputs = {
-            name: held[owner] if owner in held else workspace.outputs[name].copy()
-            for name, owner in self._output_owners.items()
-        }
+    def run(self, inputs: Sequence[Array], to_host: bool) -> list[Array]:
+        """The outputs in order."""
+        place, (workspace, table, seen) = self._place, self._enter(inputs)
+        launches = []
+        for own in workspace.launches:
+            launches += own if type(own) is list else self._bind(own, workspace, table)
+        place.run(launches, seen)
+        outputs = []
+        for index in self._outputs:
+            outputs.append(table[index] if workspace.table[index] is None else table[index].copy())
         self._idle.append(workspace)
-        return {name: self._place.to_host(array) for name, array in outputs.items()} if to_host else outputs
+        return [place.to_host(array) for array in outputs] if to_host else outputs
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Timing]:
         """Each node's median. The nodes run in order, so that the caches hold what they would."""
         times: list[list[float]] = [[] for _ in self._steps]
         for _ in range(runs + 1):
-            workspace, held = self._enter(inputs)
-            launches = [self._bind(step, workspace.memory, held) for step in self._steps]
+            workspace, table, seen = self._enter(inputs)
+            launches = [self._bind(number, workspace, table) for number in range(len(self._steps))]
             for own, taken in zip(launches, times, strict=True):
                 start = time.perf_counter()
-                self._place.run(own, [workspace.memory, *held.values()])
+                self._place.run(own, seen)
                 self._place.finish()
                 taken.append(time.perf_counter() - start)
             self._idle.append(workspace)
@@ -111,55 +113,72 @@ class Program:
             for step, taken in zip(self._steps, times, strict=True)
         ]
 
-    def _enter(self, inputs: Sequence[Array]) -> tuple[_Workspace, dict[Value, Array]]:
-        """A workspace with the small inputs in it, and the arrays of the large inputs and outputs."""
+    def _step(self, index: int, node: Node, backend: str) -> _Step:
+        call, place = node.call, self._place
+        spec = replace(call.spec, packs_once=True) if isinstance(call.spec, ConvolutionSpec) else call.spec
+        plan = Plan(spec, call.constants(), backend, place.example(spec.input))
+        _log(node, plan)
+        temporaries = [Block(size, index, index) for size in place.scratch(plan._runner)]
+        operands = [self._place_of(node.inputs[item.name], item.info) for item in call.inputs]
+        return _Step(node, plan, temporaries, self._place_of(node.output, node.output.info), operands)
+
+    def _place_of(self, value: Value, info: TensorInfo) -> int:
+        return self._places.setdefault((self._storage.owners[value], info), len(self._places))
+
+    def _is_fixed(self, owner: Value) -> bool:
+        return owner in self._storage.blocks or owner in self._constants
+
+    def _enter(self, inputs: Sequence[Array]) -> tuple[_Workspace, list[Array], list[Array]]:
+        """A workspace with the small inputs in it, the whole table, and the arrays that own memory."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self._workspace()
-        held = {owner: self._place.empty(info) for owner, info in self._large_outputs.items()}
-        for value, array in zip(self._inputs, inputs, strict=True):
-            if value in workspace.inputs:
-                workspace.inputs[value][...] = array
+        place, table, seen = self._place, workspace.table.copy(), [workspace.memory]
+        for index, info in self._large_outputs:
+            table[index] = place.empty(info)
+            seen.append(table[index])
+        for number, index in enumerate(self._inputs):
+            if table[index] is None:
+                table[index] = place.receive(inputs[number])
+                seen.append(table[index])
             else:
-                held[value] = self._place.receive(array)
-        return workspace, held
+                table[index][...] = inputs[number]
+        for index, whole, info in self._views:
+            table[index] = place.view(table[whole], 0, info)
+        return workspace, table, seen
 
     def _workspace(self) -> _Workspace:
-        storage, memory = self._storage, self._place.empty(TensorInfo((self.planned_bytes,), "uint8"))
-        launches: list[list[Launch]] = [[]]
-        for step in self._steps:
-            if step.is_fixed:
-                launches[-1] += self._bind(step, memory, {})
+        place, blocks = self._place, self._storage.blocks
+        memory, table = place.empty(TensorInfo((self.planned_bytes,), "uint8")), []
+        for owner, info in self._places:
+            if owner in blocks:
+                table.append(place.view(memory, blocks[owner].offset, info))
             else:
-                launches.append([])
-
-        def small(values: Mapping[Any, Value]) -> dict[Any, Array]:
-            return {
-                key: self._array(value, value.info, memory, {})
-                for key, value in values.items()
-                if storage.owners[value] in storage.blocks
-            }
-
-        return _Workspace(
-            memory, launches, small({value: value for value in self._inputs}), small(storage.outputs)
-        )
-
-    def _bind(self, step: _Step, memory: Array, held: dict[Value, Array]) -> list[Launch]:
-        node, place = step.node, self._place
-        result = self._array(node.output, node.output.info, memory, held)
-        operands = [self._array(node.inputs[item.name], item.info, memory, held) for item in node.call.inputs]
+                table.append(
+                    place.view(self._constants[owner], 0, info) if owner in self._constants else None
+                )
         temporaries = [
-            place.view(memory, block.offset, TensorInfo((block.size,), "uint8")) for block in step.temporaries
+            [
+                place.view(memory, block.offset, TensorInfo((block.size,), "uint8"))
+                for block in step.temporaries
+            ]
+            for step in self._steps
         ]
-        return place.bind(step.plan._runner, result, operands, temporaries)
+        workspace = _Workspace(memory, table, temporaries, [])
+        for number, step in enumerate(self._steps):
+            if any(table[index] is None for index in (step.result, *step.operands)):
+                workspace.launches.append(number)
+            elif workspace.launches and type(last := workspace.launches[-1]) is list:
+                last += self._bind(number, workspace, table)
+            else:
+                workspace.launches.append(self._bind(number, workspace, table))
+        return workspace
 
-    def _array(self, value: Value, info: TensorInfo, memory: Array, held: dict[Value, Array]) -> Array:
-        owner = self._storage.owners[value]
-        if owner in self._storage.blocks:
-            return self._place.view(memory, self._storage.blocks[owner].offset, info)
-        whole = held[owner] if owner in held else self._constants[owner]
-        return whole if whole.shape == info.shape else self._place.view(whole, 0, info)
+    def _bind(self, number: int, workspace: _Workspace, table: list[Array]) -> list[Launch]:
+        _, plan, _, result, operands = self._steps[number]
+        inputs = list(map(table.__getitem__, operands))
+        return self._place.bind(plan._runner, table[result], inputs, workspace.temporaries[number])
 
 
 def _log(node: Node, plan: Plan) -> None:

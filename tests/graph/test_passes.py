@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dwconv import QTensor, TensorInfo
+from dwconv import QTensor, TensorInfo, reference
 from dwconv.graph import Graph
 from tests.graph.files import random
-from tests.operators.cases import tensor
+from tests.operators.cases import Case, tensor
 from tests.oracle import assert_identical
 
 STATISTICS = (random(8), random(8, seed=1) + 2, random(8, seed=2), random(8, seed=3))
@@ -27,6 +27,29 @@ def operators_run(build, x, backend="reference"):
             size = np.abs(traced[name]).max(initial=1)
             np.testing.assert_allclose(result, traced[name], rtol=0, atol=1e-5 * size, strict=True)
     return [timing.node.operator for timing in model.profile({"x": x}, runs=1)]
+
+
+@pytest.mark.cpu
+def test_a_graph_takes_winograd_where_only_its_packing_is_slow():
+    x, weights, graph = random(1, 8, 8, 64), random(3, 3, 64, 64), Graph()
+    model = graph.compile(
+        graph.conv2d(graph.input("x", TensorInfo(x.shape, x.dtype)), weights, padding=1), "cpu"
+    )
+    assert model.profile({"x": x}, runs=1)[0].kernel.startswith("winograd")
+    assert (
+        Case("conv2d", "float32", [x.shape, weights.shape], {"padding": 1}).kernel("cpu").startswith("gemm")
+    )
+
+
+@pytest.mark.cpu
+def test_deep_sums_take_winograds_smaller_tile():
+    x, weights, graph = random(1, 12, 12, 256), random(3, 3, 256, 64), Graph()
+    model = graph.compile(
+        graph.conv2d(graph.input("x", TensorInfo(x.shape, x.dtype)), weights, padding=1), "cpu"
+    )
+    assert model.profile({"x": x}, runs=1)[0].kernel == "winograd_2x2"
+    expected = reference.conv2d(x, weights, padding=1)
+    assert np.abs(model(x) - expected).max() < 3e-6 * np.abs(expected).max()
 
 
 def test_a_lone_convolution_keeps_its_layout():

@@ -77,6 +77,10 @@ class ConvolutionSpec(_ProductSpec):
     groups: int
     method: str
     """A backend may replace "auto", which otherwise means "gemm"."""
+    packs_once: bool = False
+    """As in a graph, where the time to pack the weights does not count."""
+    largest_tile: int = 4
+    """Of Winograd's outputs under three taps."""
 
     @property
     def obstacle_to_winograd(self) -> str | None:
@@ -105,7 +109,7 @@ class ConvolutionSpec(_ProductSpec):
         kernel, size = tuple(axis.kernel for axis in self.windows), tuple(axis.out for axis in self.windows)
         larger, smaller = (
             winograd.Tiling(tuple({3: tile, 5: 4, 7: 2}.get(taps, 1) for taps in kernel), kernel, size)
-            for tile in (4, 2)
+            for tile in (self.largest_tile, 2)
         )
         return min(smaller, larger, key=lambda tiling: tiling.tiles * tiling.points)
 

@@ -110,7 +110,10 @@ class Lowered:
 
     def bind(self, y: NDArray[Any], inputs: Sequence[Any], temporaries: Sequence[Any]) -> list[Launch]:
         arrays = [y, *inputs, *self._constants, *temporaries]
-        return [step.bind(*[arrays[place] for place in places]) for step, places in self._program.steps]
+        launches = []
+        for step, places in self._program.steps:
+            launches.append(step.bind(*map(arrays.__getitem__, places)))
+        return launches
 
     def _can_write(self, out: NDArray[Any], inputs: list[NDArray[Any]]) -> bool:
         for x in inputs:
