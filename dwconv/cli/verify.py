@@ -96,11 +96,11 @@ def _cpu() -> _Target:
 
 def _opencl_devices(wanted: str | None) -> list[_Target]:
     # Kernels are imported on use, so that `dwconv --help` loads no OpenCL.
-    from dwconv.gpu.kernels.discovery import default_device
+    from dwconv.gpu.kernels.discovery import named_device
 
-    wanted = os.environ.get("DWCONV_DEVICE", "") if wanted is None else wanted
-    with _chosen(wanted):
-        chosen = default_device()
+    setting = "DWCONV_DEVICE" if wanted is None else "--device"
+    wanted = os.environ.get(setting, "") if wanted is None else wanted
+    chosen = named_device(setting, wanted)
     return [
         _Target(
             f"gpu {index}",

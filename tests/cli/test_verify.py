@@ -20,6 +20,14 @@ def test_it_names_the_device_and_its_driver(chosen, capsys, monkeypatch):
     assert "DWCONV_DEVICE" not in os.environ
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("chosen", "setting"), [([], "DWCONV_DEVICE"), (["--device", "99"], "--device")])
+def test_an_unknown_device_is_blamed_on_what_named_it(chosen, setting, capsys, monkeypatch):
+    monkeypatch.setenv("DWCONV_DEVICE", "99")
+    assert main(["verify", "--backend", "gpu", *chosen]) == 1
+    assert capsys.readouterr().err.startswith(f"dwconv: {setting} must be")
+
+
 @pytest.mark.cpu
 def test_without_opencl_it_verifies_the_cpu(no_devices, capsys):
     assert main(["verify", "--examples", "2", "--seed", "3"]) == 0

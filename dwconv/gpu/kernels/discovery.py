@@ -31,8 +31,13 @@ def list_devices() -> tuple[Any, ...]:
 
 
 def default_device() -> Any:
+    return named_device("DWCONV_DEVICE", os.environ.get("DWCONV_DEVICE", ""))
+
+
+def named_device(setting: str, wanted: str) -> Any:
+    """By its index or a part of its name. An error names the setting that asked for it."""
     _fork.check()
-    return _choose(os.environ.get("DWCONV_DEVICE", "").strip())
+    return _choose(setting, wanted.strip())
 
 
 def has_gpu() -> bool:
@@ -57,7 +62,7 @@ def _is_working_gpu(device: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=16)
-def _choose(wanted: str) -> Any:
+def _choose(setting: str, wanted: str) -> Any:
     devices = _find_devices()
     if not devices:
         raise BackendUnavailableError(f"no OpenCL device works here: {INSTALL_ADVICE}")
@@ -70,7 +75,7 @@ def _choose(wanted: str) -> Any:
                 return device
     known = ", ".join(f"{index}: {device.name.strip()}" for index, device in enumerate(devices))
     raise BackendUnavailableError(
-        f"DWCONV_DEVICE must be the index or a part of the name of a device ({known}), got {wanted!r}"
+        f"{setting} must be the index or a part of the name of a device ({known}), got {wanted!r}"
     )
 
 
