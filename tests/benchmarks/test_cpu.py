@@ -33,7 +33,11 @@ def test_each_peer_has_a_right_path(peer, layer, dtype, layout):
     ],
 )
 def test_each_peer_has_a_right_path_for_the_other_layers(peer, layer, dtype):
-    paths = pytest.importorskip(f"benchmarks.peers.{peer}").paths(layer.case(dtype), 1)
+    case = layer.case(dtype)
+    if (peer, dtype) == ("open_vino", "int8"):
+        # Without VNNI it saturates each pair of products to int16, which weights of 7 bits cannot reach.
+        case.weights.values[...] //= 2
+    paths = pytest.importorskip(f"benchmarks.peers.{peer}").paths(case, 1)
     assert any(agrees(path.result(), path.case.run("reference"), steps=1) for path in paths)
 
 
