@@ -11,7 +11,7 @@ import numpy as np
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import axis_of
 from dwconv.core.errors import UnsupportedOperatorError
-from dwconv.graph.importers import common, composites, onnx_images
+from dwconv.graph.importers import common, composites, gathering, onnx_images, onnx_resize
 from dwconv.graph.importers.common import data_of, integers
 from dwconv.graph.importers.onnx_values import Operator, dtype_of
 from dwconv.graph.nodes import Value
@@ -139,7 +139,7 @@ def _pad(op: Operator) -> Value:
         )
     sides, given = np.maximum(padding, 0).tolist(), op.optional(2)
     if mode != "constant":
-        return common.mirror(op.graph, x, sides, mode)
+        return gathering.mirror(op.graph, x, sides, mode)
     value = (
         op.get("value", 0.0) if given is None or not given.nbytes else data_of(given, "padding values").item()
     )
@@ -228,8 +228,8 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "GlobalAveragePool": partial(onnx_images.global_pool, "avg"),
     "BatchNormalization": onnx_images.batch_norm,
     "LRN": onnx_images.response_norm,
-    "Resize": onnx_images.resize,
-    "Upsample": onnx_images.resize,
+    "Resize": onnx_resize.resize,
+    "Upsample": onnx_resize.resize,
     "DepthToSpace": onnx_images.depth_to_space,
     "SpaceToDepth": onnx_images.space_to_depth,
     **{kind: partial(_arithmetic, name) for kind, name in _ARITHMETIC.items()},
@@ -261,7 +261,7 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "Transpose": lambda op: op.graph.transpose(op.x, op.get("perm") or list(range(len(op.x.shape)))[::-1]),
     "Slice": _slice,
     "Split": _split,
-    "Gather": lambda op: common.gather(op.graph, op.x, op.input(1), op.get("axis", 0)),
+    "Gather": lambda op: gathering.gather(op.graph, op.x, op.input(1), op.get("axis", 0)),
     "Pad": _pad,
     "Concat": _concatenate,
     "Constant": _constant,

@@ -8,7 +8,7 @@ import numpy as np
 
 from dwconv.core.arguments import axis_of
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
-from dwconv.graph.importers import common
+from dwconv.graph.importers import common, gathering
 from dwconv.graph.importers.common import integers
 from dwconv.graph.importers.tflite_values import Operator
 from dwconv.graph.nodes import Value
@@ -97,7 +97,7 @@ def _pad(op: Operator) -> Value:
 
 def _mirror_pad(op: Operator) -> Value:
     mode = "symmetric" if op.options is not None and op.options.Mode() else "reflect"
-    return common.mirror(op.graph, op.x, integers(op.input(1), "padding"), mode)
+    return gathering.mirror(op.graph, op.x, integers(op.input(1), "padding"), mode)
 
 
 def _blocks(name: str, op: Operator) -> Value:
@@ -122,7 +122,7 @@ def _space_to_depth(op: Operator) -> Value:
 def _gather(op: Operator) -> Value:
     if op.options is not None and op.options.BatchDims():
         raise UnsupportedOperatorError("with batch axes")
-    return common.gather(op.graph, op.x, op.input(1), op.options.Axis() if op.options else 0)
+    return gathering.gather(op.graph, op.x, op.input(1), op.options.Axis() if op.options else 0)
 
 
 TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
