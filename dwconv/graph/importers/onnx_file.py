@@ -14,7 +14,7 @@ from dwconv.core.errors import ModelError
 from dwconv.core.tensor import Tensor
 from dwconv.graph.importers import onnx_quantized
 from dwconv.graph.importers.onnx_operators import TRANSLATIONS
-from dwconv.graph.importers.onnx_values import Operator, array_of, dtype_of
+from dwconv.graph.importers.onnx_values import Operator, array_of, attributes_of, dtype_of
 from dwconv.graph.importers.reader import (
     ASSUMED_SIZE,
     MAX_AXES,
@@ -23,6 +23,7 @@ from dwconv.graph.importers.reader import (
     Translation,
     check_count,
     checked_info,
+    parsing,
     reading,
 )
 from dwconv.graph.nodes import Value
@@ -61,7 +62,7 @@ class OnnxFile(Reader):
         self.inputs, self.open_axes = {}, {}
         for entry in graph.input:
             if entry.name not in self._constants:
-                with reading(f"input {entry.name!r}"):
+                with self.reading_end("input", entry.name):
                     self._add_input(entry.name, entry.type.tensor_type)
         self._declared = {output.name: output.type.tensor_type for output in graph.output}
         # Before opset 22, ONNX's own shapes count a last window in the padding, which no runtime computes.
@@ -90,10 +91,15 @@ class OnnxFile(Reader):
     def constant(self, key: Any) -> Tensor | None:
         return array_of(self._constants[key]) if key in self._constants else None
 
-    def translate(
+    def operator(
         self, translation: Translation, operation: Operation, inputs: list[Value | None]
-    ) -> list[Value]:
-        operator = Operator(translation, inputs, operation.record, len(operation.outputs), self._opset, {})
+    ) -> Operator:
+        attributes = attributes_of(operation.record)
+        return Operator(translation, inputs, len(operation.outputs), self._opset, {}, _settings=attributes)
+
+    @parsing(ValueError, TypeError, LookupError, ArithmeticError)
+    def translate(self, operator: Operator, operation: Operation) -> list[Value]:
+        translation = operator.translation
         quantizer = self._quantizer(translation, operation)
         fused = None if quantizer is None else onnx_quantized.in_integers(operation.kind, operator, quantizer)
         given = fused or _TRANSLATIONS[operation.kind](operator)
@@ -117,7 +123,7 @@ class OnnxFile(Reader):
                 ):
                     return None
                 numbers = [None if key is None else translation.value_of(key) for key in keys]
-                return Operator(translation, [None, *numbers], following.record, 1, self._opset, {})
+                return self.operator(translation, following, [None, *numbers])
             if following.kind not in ("Relu", "Clip"):
                 return None
             operation = following

@@ -55,6 +55,7 @@ def convolution(op: Operator) -> Value:
     data = data_of(weights, "weights")
     if bias is not None:
         data_of(bias, "bias")
+    op.insist("kernel_shape", list(data.shape[2:]))
     if data.ndim == 3:
         weights = Value.of(weights.name, join(data[:, :, None], weights.quant))
 
@@ -72,6 +73,7 @@ def transposed_convolution(op: Operator) -> Value:
         raise UnsupportedOperatorError("with dilation or output_shape")
     op.insist("auto_pad", "NOTSET", "VALID", "")
     data, groups, stride = data_of(op.input(1), "weights"), op.get("group", 1), _pair(op, "strides")
+    op.insist("kernel_shape", list(data.shape[2:]))
 
     def apply(x: Value) -> Value:
         filters = data if data.ndim == 4 else data[:, :, None]
@@ -94,8 +96,9 @@ def pool(kind: str, op: Operator) -> Value:
     if op.outputs > 1 or set(op.get("dilations", [1])) != {1}:
         raise UnsupportedOperatorError("with indices or dilation")
     op.required("kernel_shape")
+    op.ignore("storage_order")  # It orders the indices.
     if op.x.dtype.itemsize == 1 and op.x.quant is None:
-        op = replace(op, inputs=[op.graph.reshape(op.x, op.x.shape, out_quant=(1.0, 0))])
+        op = replace(op, _inputs=[op.graph.reshape(op.x, op.x.shape, out_quant=(1.0, 0))])
     size, options = _pair(op, "kernel_shape"), {"ceil_mode": op.get("ceil_mode", 0), "layout": "NCHW"}
     options["exclude_padding"] = not op.get("count_include_pad", 0)
     return _as_images(
@@ -110,6 +113,7 @@ def global_pool(kind: str, op: Operator) -> Value:
 def batch_norm(op: Operator) -> Value:
     op.insist("training_mode", 0)
     op.insist("spatial", 1)
+    op.ignore("momentum")  # Only training uses it.
     gamma, beta, mean, var = (data_of(op.input(index), "statistics") for index in range(1, 5))
 
     def apply(x: Value) -> Value:

@@ -91,11 +91,11 @@ def _argmax(op: Operator) -> Value:
 
 
 def _reduce(kind: str, op: Operator) -> Value:
-    axes = op.numbers("axes", 1)
-    if not axes and op.get("noop_with_empty_axes"):
+    axes, keepdims = op.numbers("axes", 1), bool(op.get("keepdims", 1))
+    if op.get("noop_with_empty_axes") and not axes:
         return op.x
     axes = axes or range(len(op.x.shape))
-    return common.reduce(op.graph, kind, op.x, axes, bool(op.get("keepdims", 1)), **op.ending)
+    return common.reduce(op.graph, kind, op.x, axes, keepdims, **op.ending)
 
 
 def _reshape(op: Operator) -> Value:
@@ -122,6 +122,7 @@ def _slice(op: Operator) -> Value:
 
 def _split(op: Operator) -> list[Value]:
     axis, sizes = op.get("axis", 0), op.numbers("split", 1)
+    op.insist("num_outputs", op.outputs)
     if sizes is None:
         length = op.x.shape[axis]
         most = -(-length // op.outputs)
@@ -139,6 +140,7 @@ def _pad(op: Operator) -> Value:
         )
     sides, given = np.maximum(padding, 0).tolist(), op.optional(2)
     if mode != "constant":
+        op.ignore("value")
         return gathering.mirror(op.graph, x, sides, mode)
     value = (
         op.get("value", 0.0) if given is None or not given.nbytes else data_of(given, "padding values").item()
@@ -190,7 +192,13 @@ def _folded(function: Callable[..., Any], op: Operator, dtype: Any = None) -> Va
 def _dropout(op: Operator) -> Value:
     if (training := op.optional(2)) is not None and data_of(training, "training modes").any():
         raise UnsupportedOperatorError("in training")
+    op.ignore(1, "ratio", "seed")  # Only training uses them.
     return op.x
+
+
+def _cast(op: Operator, dtype: np.dtype[Any]) -> Value:
+    op.ignore("saturate", "round_mode")  # They apply to 8-bit floats.
+    return common.cast(op.graph, op.x, dtype)
 
 
 def _negate(op: Operator) -> Value:
@@ -250,8 +258,8 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "Softmax": _softmax,
     "LogSoftmax": partial(_softmax, in_logs=True),
     "ArgMax": _argmax,
-    "Cast": lambda op: common.cast(op.graph, op.x, dtype_of(op.required("to"))),
-    "CastLike": lambda op: common.cast(op.graph, op.x, op.input(1).dtype),
+    "Cast": lambda op: _cast(op, dtype_of(op.required("to"))),
+    "CastLike": lambda op: _cast(op, op.input(1).dtype),
     "Identity": lambda op: op.x,
     "Dropout": _dropout,
     "Reshape": _reshape,

@@ -3,6 +3,7 @@
 Its tensors are plain integers, and each reader says what they mean.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 
 from dwconv.core.arguments import axis_of
 from dwconv.core.checks import BYTES
-from dwconv.core.errors import DwconvError, UnsupportedOperatorError
+from dwconv.core.errors import DwconvError, ModelError, UnsupportedOperatorError
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import join
 from dwconv.graph.importers import onnx_operators
@@ -41,7 +42,9 @@ def _quantization(op: Operator, index: int, axis: int = 1) -> Quantization:
 
 def _labelled(op: Operator, index: int, axis: int = 1) -> Value:
     """The input at `index`, with the quantization that follows it."""
-    x, quant = op.input(index), _quantization(op, index + 1, axis)
+    x = op.input(index)
+    is_per_axis = math.prod(op.input(index + 1).shape) > 1
+    quant = _quantization(op, index + 1, axis_of("axis", axis, x.shape) if is_per_axis else 0)
     if x.dtype not in (*BYTES, np.int32):
         raise UnsupportedOperatorError(f"on {x.dtype}")
     if x.data is not None:
@@ -52,8 +55,11 @@ def _labelled(op: Operator, index: int, axis: int = 1) -> Value:
 
 
 def _result_dtype(op: Operator) -> np.dtype[Any]:
-    zero = op.optional(2)
-    return zero.dtype if zero is not None else dtype_of(op.get("output_dtype") or 2)
+    zero, code = op.optional(2), op.get("output_dtype")
+    dtype = dtype_of(code) if code else np.dtype(np.uint8) if zero is None else zero.dtype
+    if zero is not None and zero.dtype != dtype:
+        raise ModelError(f"output_dtype must be the zero point's {zero.dtype}, got {dtype}")
+    return dtype
 
 
 def _quantize(op: Operator) -> Value:
@@ -61,6 +67,7 @@ def _quantize(op: Operator) -> Value:
     quant = _quantization(op, 1, op.get("axis", 1))
     if dtype not in BYTES:
         raise UnsupportedOperatorError(f"to {dtype}")
+    op.ignore("saturate")  # It applies to 8-bit floats.
     if x.quant == quant:  # the operator before it has worked in integers
         return x
     if quant.axis is None:
@@ -72,22 +79,21 @@ def _quantize(op: Operator) -> Value:
 
 
 def _dequantize(op: Operator) -> Value:
-    integers = _labelled(
-        op, 0, axis_of("axis", op.get("axis", 1), op.x.shape) if op.input(1).nbytes > 4 else 0
-    )
-    real = op.graph.dequantize(integers)
-    if op.input(1).dtype != np.float32:
-        return op.graph.cast(real, op.input(1).dtype)
+    integers, code = _labelled(op, 0, op.get("axis", 1)), op.get("output_dtype")
+    real, dtype = op.graph.dequantize(integers), dtype_of(code) if code else op.input(1).dtype
+    if dtype != np.float32:
+        return op.graph.cast(real, dtype)
     op.translation.dequantized[real] = integers
     return real
 
 
 def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
     """The operator on the integers behind its inputs, if that gives what `quantizer` would make of it."""
-    if kind not in (*_PRODUCTS, *_OF_ALL_INPUTS, *_RESCALING, *_MOVING) or not op.inputs:
+    if kind not in (*_PRODUCTS, *_OF_ALL_INPUTS, *_RESCALING, *_MOVING):
         return None
-    count = len(op.inputs) if kind in (*_PRODUCTS, *_OF_ALL_INPUTS) else 1
-    found = [op.translation.dequantized.get(value) for value in op.inputs[:count] if value is not None]
+    given = op._inputs  # The translation below records what it reads of them.
+    count = len(given) if kind in (*_PRODUCTS, *_OF_ALL_INPUTS) else 1
+    found = [op.translation.dequantized.get(value) for value in given[:count] if value is not None]
     integers = [value for value in found if value is not None]
     try:
         quant = _quantization(quantizer, 1)
@@ -97,8 +103,8 @@ def in_integers(kind: str, op: Operator, quantizer: Operator) -> Value | None:
             return None
         if kind in _PRODUCTS and len(integers) > 2 and (bias := _as_sums(*integers)) is not None:
             integers[2] = bias
-        inputs = [*integers, *op.inputs[len(integers) :]]
-        result = onnx_operators.TRANSLATIONS[kind](replace(op, inputs=inputs, ending={"out_quant": quant}))
+        inputs = [*integers, *given[len(integers) :]]
+        result = onnx_operators.TRANSLATIONS[kind](replace(op, _inputs=inputs, ending={"out_quant": quant}))
     except DwconvError:  # our 8-bit operator lacks some option, which the float one may have
         return None
     assert isinstance(result, Value)
@@ -123,7 +129,7 @@ def _as(kind: str, op: Operator, inputs: list[Value | None], result: int) -> Val
         raise UnsupportedOperatorError(f"from {x.dtype} to {zero.dtype}")
     op.insist("channels_last", 0)
     ending = {"out_quant": _quantization(op, result)}
-    return onnx_operators.TRANSLATIONS[kind](replace(op, inputs=inputs, ending=ending))
+    return onnx_operators.TRANSLATIONS[kind](replace(op, _inputs=inputs, ending=ending))
 
 
 def _of_one(kind: str, op: Operator) -> Value | list[Value]:
@@ -150,7 +156,7 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "QLinearMatMul": partial(_of_two, "MatMul"),
     "com.microsoft.QGemm": _gemm,
     "com.microsoft.QLinearConcat": lambda op: _as(
-        "Concat", op, [_labelled(op, index) for index in range(2, len(op.inputs), 3)], 0
+        "Concat", op, [_labelled(op, index) for index in range(2, op.input_count, 3)], 0
     ),
     **{f"com.microsoft.QLinear{kind}": partial(_of_two, kind) for kind in ("Add", "Mul")},
     **{

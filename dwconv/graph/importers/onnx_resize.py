@@ -39,6 +39,8 @@ _NEAREST: dict[str, Callable[[Any], Any]] = {
 def resize(op: Operator) -> Value:
     """Also Upsample, which is the Resize of opset 10."""
     op.insist("antialias", 0)
+    # These belong to modes that are refused below, or are read below where they apply.
+    op.ignore(1, 2, "cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode")
     op.insist("keep_aspect_ratio_policy", "stretch")
     is_old, is_nearest = op.opset < 11, op.insist("mode", "nearest", "linear", "bilinear") == "nearest"
     mode = "asymmetric" if is_old else op.get("coordinate_transformation_mode", "half_pixel")

@@ -10,18 +10,31 @@ from numpy.typing import NDArray
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.graph.importers.common import integers
 from dwconv.graph.importers.operator import BaseOperator
-from dwconv.graph.importers.reader import checked_info
+from dwconv.graph.importers.reader import checked_info, parsing
 from dwconv.graph.nodes import Value
 
 _DTYPE_NAMES = ("float32", "float16", "float64", "uint8", "int8", "int16", "uint16", "int32", "int64", "bool")
 _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in _DTYPE_NAMES
 }
+_NAMES_BY_TYPE = {
+    "INTS": "axes dilations ends kernel_shape output_padding output_shape pads perm split starts steps "
+    "strides value_ints",
+    "FLOAT": "alpha beta bias cubic_coeff_a epsilon extrapolation_value max min momentum ratio value_float",
+    "FLOATS": "scales value_floats",
+    "STRING": "approximate auto_pad coordinate_transformation_mode keep_aspect_ratio_policy mode "
+    "nearest_mode round_mode",
+    "TENSOR": "value",
+}
+_ATTRIBUTE_TYPES = {name: kind for kind, names in _NAMES_BY_TYPE.items() for name in names.split()}
+"""Any other attribute that a translation reads is an INT."""
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
     if code not in _DTYPES:
-        raise UnsupportedOperatorError(f"on {onnx.TensorProto.DataType.Name(code)}")
+        with parsing(ValueError):
+            name = onnx.TensorProto.DataType.Name(code)
+        raise UnsupportedOperatorError(f"on {name}")
     return _DTYPES[code]
 
 
@@ -34,38 +47,37 @@ def array_of(tensor: Any) -> NDArray[Any]:
         raise ModelError(
             f"{info.dtype} of shape {info.shape} needs {needed} bytes, got {len(tensor.raw_data)}"
         )
-    return np.asarray(onnx.numpy_helper.to_array(tensor))
+    with parsing(ValueError, TypeError):
+        return np.asarray(onnx.numpy_helper.to_array(tensor))
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    """By name. Each has the type that translations expect of that name."""
+    values = {}
+    for attribute in node.attribute:
+        name, kind = attribute.name, onnx.AttributeProto.AttributeType.Name(attribute.type)
+        if name in values:
+            raise ModelError(f"attribute {name} is given twice")
+        if kind != (
+            "FLOAT" if (node.op_type, name) == ("Pad", "value") else _ATTRIBUTE_TYPES.get(name, "INT")
+        ):
+            raise UnsupportedOperatorError(f"with {name} as {kind}")
+        with parsing(ValueError):
+            value = onnx.helper.get_attribute_value(attribute)
+        if kind == "TENSOR":
+            value = array_of(value)
+        values[name] = value.decode(errors="replace") if kind == "STRING" else value
+    return values
 
 
 @dataclass(frozen=True)
 class Operator(BaseOperator):
-    node: Any
     outputs: int
     opset: int
     ending: dict[str, Any]
     """`out_quant`, if the inputs are quantized."""
 
-    def get(self, name: str, default: Any = None) -> Any:
-        for attribute in self.node.attribute:
-            if attribute.name == name:
-                value = onnx.helper.get_attribute_value(attribute)
-                if isinstance(value, onnx.TensorProto):
-                    return array_of(value)
-                return value.decode(errors="replace") if isinstance(value, bytes) else value
-        return default
-
-    def required(self, name: str) -> Any:
-        if (value := self.get(name)) is None:
-            raise ModelError(f"attribute {name} is missing")
-        return value
-
     def numbers(self, name: str, index: int) -> Any:
         """Integers that older opsets have as an attribute, and newer ones as an input. None if neither."""
         value = self.optional(index)
         return self.get(name) if value is None else integers(value, name)
-
-    def insist(self, name: str, *supported: Any) -> Any:
-        """An attribute whose default is the first of those."""
-        if (value := self.get(name, supported[0])) not in supported:
-            raise UnsupportedOperatorError(f"with {name}={value!r:.60}")
-        return value

@@ -1,14 +1,20 @@
 """What reading a model is in any format: its operations in order, each translated into nodes."""
 
-import struct
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from dwconv.core.errors import ArgumentValueError, DwconvError, ModelError, UnsupportedOperatorError
+from dwconv.core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    DwconvError,
+    ModelError,
+    UnsupportedOperatorError,
+)
 from dwconv.core.tensor import Tensor, TensorInfo
 from dwconv.graph.draft import Draft
+from dwconv.graph.importers.operator import BaseOperator
 from dwconv.graph.model import Shapes
 from dwconv.graph.nodes import Flow, Value
 
@@ -18,12 +24,6 @@ MAX_AXES = 8
 MAX_TENSOR_BYTES = 2**32
 ASSUMED_SIZE = 224
 """Of an open axis other than the first, until a run or the caller gives one."""
-
-# What the formats' packages and NumPy raise on fields that make no sense.
-_NONSENSE = (
-    *(DwconvError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
-    *(struct.error, MemoryError),
-)
 
 
 class Operation(NamedTuple):
@@ -36,16 +36,31 @@ class Operation(NamedTuple):
 
 @contextmanager
 def reading(part: str) -> Iterator[None]:
-    """Whatever goes wrong in here is the file's fault."""
+    """Says which part of the file failed one of our checks. Any other exception is our bug, and passes."""
     try:
         yield
-    except ModelError as error:
-        if isinstance(error, UnsupportedOperatorError):
-            raise
+    except UnsupportedOperatorError:
+        raise
+    except (ModelError, ArgumentValueError, ArgumentTypeError) as error:
         raise ModelError(f"{part}: {error}") from error.__cause__
-    except _NONSENSE as error:
-        detail = error if isinstance(error, DwconvError) else f"it is truncated or damaged ({error})"
-        raise ModelError(f"{part}: {detail}") from error
+
+
+@contextmanager
+def parsing(*errors: type[Exception]) -> Iterator[None]:
+    """Goes around a library's call that decodes the file's bytes, and around no code of ours."""
+    try:
+        yield
+    except DwconvError:
+        raise
+    except errors as error:
+        raise ModelError(f"it is truncated or damaged ({error})") from error
+
+
+def _refusal(lacking: Mapping[str, str]) -> UnsupportedOperatorError:
+    """`lacking` has the name of a tensor for each operator. Both are listed in the same order."""
+    operators = sorted(lacking)
+    tensors = ", ".join(repr(lacking[operator]) for operator in operators)
+    return UnsupportedOperatorError(f"for {tensors}, dwconv lacks these operators: {', '.join(operators)}")
 
 
 def check_count(what: str, count: int, most: int = MAX_COUNT) -> int:
@@ -84,9 +99,24 @@ class Reader(ABC):
     def supports(self, kind: str) -> bool: ...
 
     @abstractmethod
-    def translate(
+    def operator(
         self, translation: "Translation", operation: Operation, inputs: list[Value | None]
-    ) -> list[Value]: ...
+    ) -> BaseOperator: ...
+
+    @abstractmethod
+    def translate(self, operator: Any, operation: Operation) -> list[Value]:
+        """An UnsupportedOperatorError from here has only a phrase, such as "on int16"."""
+
+    @contextmanager
+    def reading_end(self, role: str, key: Hashable) -> Iterator[None]:
+        """For an input or output of the model, whose refusal names the operators that read it."""
+        name = self.name_of(key)
+        try:
+            with reading(f"{role} {name!r}"):
+                yield
+        except UnsupportedOperatorError as error:
+            kinds = [operation.kind for operation in self.operations if key in operation.inputs]
+            raise _refusal({f"{kind} {error}": name for kind in kinds or [f"an {role}"]}) from None
 
     def flow(self, shapes: Shapes) -> Flow:
         return Translation(self, shapes).flow()
@@ -130,26 +160,36 @@ class Translation:
 
     def flow(self) -> Flow:
         reader, operations = self._reader, self._needed()
-        lacking = {operation.kind for _, operation in operations if not reader.supports(operation.kind)}
+        lacking = {
+            operation.kind: reader.name_of(operation.outputs[0])
+            for _, operation in reversed(operations)
+            if not reader.supports(operation.kind)
+        }
         skipped: set[Hashable] = set()
         for index, operation in operations:
+            name = reader.name_of(operation.outputs[0])
             try:
                 if reader.supports(operation.kind) and skipped.isdisjoint(operation.inputs):
-                    with reading(f"operator {index} ({operation.kind}){self._assumption()}"):
+                    with reading(
+                        f"tensor {name!r} of operator {index} ({operation.kind}){self._assumption()}"
+                    ):
                         self._add(operation)
                     continue
             except UnsupportedOperatorError as error:
-                lacking.add(f"{operation.kind} {error}")
+                lacking.setdefault(f"{operation.kind} {error}", name)
             except ModelError:
                 if not lacking:
                     raise
             skipped.update(operation.outputs)
         if lacking:
-            raise UnsupportedOperatorError(f"dwconv lacks these operators: {', '.join(sorted(lacking))}")
-        with reading("the outputs"):
-            if not reader.outputs:
-                raise ModelError("there are none")
-            return self.graph._flow({reader.name_of(key): self.value_of(key) for key in reader.outputs})
+            raise _refusal(lacking)
+        if not reader.outputs:
+            raise ModelError("the outputs: there are none")
+        outputs = {}
+        for key in reader.outputs:
+            with reader.reading_end("output", key):
+                outputs[reader.name_of(key)] = self.value_of(key)
+        return self.graph._flow(outputs)
 
     def _assumption(self) -> str:
         is_assumed = not self.is_resized and any(map(any, self._reader.open_axes.values()))
@@ -167,7 +207,9 @@ class Translation:
         graph, reader, count = self.graph, self._reader, len(self.graph._nodes)
         inputs = [None if key is None else self.value_of(key) for key in operation.inputs]
         graph._scope = reader.name_of(operation.outputs[0]) + "/"
-        results = reader.translate(self, operation, inputs)
+        operator = reader.operator(self, operation, inputs)
+        results = reader.translate(operator, operation)
+        operator.refuse_unread()
         if len(results) != len(operation.outputs):
             raise ModelError(f"it has {len(results)} results, but the file lists {len(operation.outputs)}")
         unnamed = {node.output for node in graph._nodes[count:]}

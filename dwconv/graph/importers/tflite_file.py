@@ -1,6 +1,7 @@
 """The tensors and operators of a TFLite file."""
 
 import math
+import struct
 from collections.abc import Hashable
 from typing import Any
 
@@ -18,6 +19,7 @@ from dwconv.graph.importers.reader import (
     Translation,
     check_count,
     checked_info,
+    parsing,
     reading,
 )
 from dwconv.graph.importers.tflite_operators import TRANSLATIONS
@@ -26,6 +28,7 @@ from dwconv.graph.nodes import Value
 
 _MOST_LISTED = 2**20
 """Of the tensors that all operators together list. Lists may overlap in the file, so its size is no bound."""
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -48,23 +51,24 @@ class TfliteFile(Reader):
         self._arguments = content, outputs, rounding
         self._content, self.file_bytes, self.rounding = content, len(content), rounding or "tflite"
         self._budget = _MOST_LISTED
-        with reading("the header"):
+        with reading("the header"), parsing(*_DAMAGE):
             self._model = tflite.Model.GetRootAs(content)
             if not self._model.SubgraphsLength():
                 raise ModelError("there is no graph")
             self._graph = graph = self._model.Subgraphs(0)
-        with reading("the tensors"):
+        with reading("the tensors"), parsing(*_DAMAGE):
             self._tensors = [
                 graph.Tensors(index) for index in range(check_count("tensors", graph.TensorsLength()))
             ]
             self._names = self._unique_names()
-        with reading("the operators"):
+        with reading("the operators"), parsing(*_DAMAGE):
             count = check_count("operators", graph.OperatorsLength())
             self.operations = [self._operation(graph.Operators(index)) for index in range(count)]
-        with reading("the inputs and outputs"):
+        with reading("the inputs and outputs"), parsing(*_DAMAGE):
             self.inputs, self.open_axes = {}, {}
             for key in self._keys(graph, "Inputs"):
-                self._add_input(key)
+                with self.reading_end("input", key):
+                    self._add_input(key)
             self.outputs = self._keys(graph, "Outputs")
         self.choose_outputs(outputs)
 
@@ -77,6 +81,7 @@ class TfliteFile(Reader):
     def supports(self, kind: str) -> bool:
         return kind in TRANSLATIONS
 
+    @parsing(*_DAMAGE)
     def constant(self, key: Any) -> Tensor | None:
         tensor = self._tensors[key]
         if tensor.Sparsity() is not None:
@@ -99,20 +104,25 @@ class TfliteFile(Reader):
             raise ModelError(f"{info.dtype} of shape {info.shape} needs {needed} bytes, got {data.size}")
         return join(np.require(data.view(info.dtype), requirements="A").reshape(info.shape), info.quant)
 
-    def translate(
+    @parsing(*_DAMAGE)
+    def operator(
         self, translation: Translation, operation: Operation, inputs: list[Value | None]
-    ) -> list[Value]:
+    ) -> Operator:
         declared = [self._declared(key) for key in operation.outputs]
         options, kind = None, _OPTIONS.get(operation.record.BuiltinOptionsType(), "NONE")
         if kind != "NONE" and (table := operation.record.BuiltinOptions()) is not None:
             options = getattr(tflite, kind)()
             options.Init(table.Bytes, table.Pos)
-        operator = Operator(translation, inputs, declared, options)
+        return Operator(translation, inputs, declared, options)
+
+    @parsing(*_DAMAGE)
+    def translate(self, operator: Operator, operation: Operation) -> list[Value]:
+        translation = operator.translation
         results = TRANSLATIONS[operation.kind](operator)
         results = [results] if isinstance(results, Value) else results
         return [
             self._as_declared(translation, *pair) for pair in zip(results, operation.outputs, strict=False)
-        ] + results[len(declared) :]
+        ] + results[len(operation.outputs) :]
 
     def _as_declared(self, translation: Translation, value: Value, key: Any) -> Value:
         """LiteRT's operators that only move values give them the meaning that the file states."""
