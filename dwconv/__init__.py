@@ -1,13 +1,10 @@
 """Depthwise convolution on NumPy arrays, with Numba kernels on the CPU and OpenCL kernels on a GPU."""
 
-import importlib as _importlib
-
 from dwconv import cpu, gpu, graph, reference
 from dwconv.core.activation import Activation
 from dwconv.core.errors import BackendUnavailableError, DwconvError, UnsupportedOperatorError
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import QTensor, TensorInfo
-from dwconv.core.threads import get_num_threads, set_num_threads
 from dwconv.graph.loading import load
 from dwconv.ops.conversion import quantize, requantize
 from dwconv.ops.convolution import (
@@ -24,6 +21,8 @@ from dwconv.ops.layers import DepthwiseConv1D, DepthwiseConv2D
 from dwconv.ops.normalization import batch_norm, local_response_norm, normalize_planar_yuv, softmax
 from dwconv.ops.spatial import mean, pool2d, resize
 from dwconv.ops.validation import validate
+from dwconv.runtime.system import import_whole as _import_whole
+from dwconv.runtime.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
@@ -75,4 +74,4 @@ def __getattr__(name: str) -> object:
     """These two need an extra, so they are imported on first use."""
     if name not in ("testing", "torch"):
         raise AttributeError(f"module 'dwconv' has no attribute {name!r}")
-    return _importlib.import_module(f"dwconv.{name}")
+    return _import_whole(f"dwconv.{name}")

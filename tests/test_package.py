@@ -49,9 +49,10 @@ def test_a_backend_loads_only_its_own_compiler(compiled_backend):
     ("folder", "allowed"),
     [
         ("core", {"core"}),
-        ("ops", {"core", "ops"}),
-        *((name, {"core", "ops", name}) for name in (*BACKENDS, "graph")),
-        *((f"{name}/kernels", {"core", name}) for name in BACKENDS),
+        ("runtime", {"core", "runtime"}),
+        ("ops", {"core", "runtime", "ops"}),
+        *((name, {"core", "runtime", "ops", name}) for name in (*BACKENDS, "graph")),
+        *((f"{name}/kernels", {"core", "runtime", name}) for name in BACKENDS),
     ],
 )
 def test_imports_go_one_way(folder, allowed):

@@ -13,8 +13,8 @@ import pytest
 
 import dwconv
 from benchmarks.case import values
-from dwconv.core import threads
 from dwconv.graph import Graph
+from dwconv.runtime import threads
 from tests.data import mapped, operands
 from tests.oracle import assert_identical
 

@@ -14,10 +14,10 @@ from dwconv.cli._photos import add_photo_arguments, read_photo
 from dwconv.core.arguments import integer
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.rounding import PROFILES
-from dwconv.core.threads import MAX_THREADS
 from dwconv.graph.loading import opened
 from dwconv.graph.model import Model, check_shape
 from dwconv.ops.backends import BACKENDS
+from dwconv.runtime.threads import MAX_THREADS
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, inputs: str = "+") -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
+from numpy.ma import MaskedArray
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from dwconv.core.arguments import integer, is_sequence, numpy_dtype
@@ -164,7 +165,7 @@ def as_array(name: str, value: Any) -> Array:
         if not value.dtype.isnative:
             raise ArgumentTypeError(f"{name} must have the host's byte order on a device, got {value.dtype}")
         return value
-    if isinstance(value, np.ma.MaskedArray):
+    if isinstance(value, MaskedArray):
         raise ArgumentTypeError(f"{name} must not be a masked array, whose mask would be lost: use .filled()")
     try:
         array = np.asarray(value)

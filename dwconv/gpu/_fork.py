@@ -1,9 +1,9 @@
 """OpenCL drivers do not survive a fork: a child that calls one hangs."""
 
-import os
 import sys
 
 from dwconv.core.errors import BackendUnavailableError
+from dwconv.runtime.system import in_forked_child
 
 is_cut_off = False
 
@@ -22,4 +22,4 @@ def _after_fork() -> None:
     is_cut_off = "pyopencl" in sys.modules
 
 
-os.register_at_fork(after_in_child=_after_fork)
+in_forked_child(_after_fork)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.activation import IDENTITY, as_activation
+from dwconv.core.cache import cached_property
 from dwconv.core.errors import ArgumentTypeError
 from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.core.quantization import Quantization
@@ -79,7 +80,7 @@ class Node:
     def keeps_bytes(self) -> bool:
         return isinstance(self.call.spec, RearrangeSpec) and self.call.spec.keeps_order
 
-    @functools.cached_property
+    @cached_property
     def rescaling(self) -> Rescaling:
         return rescaling_of(self.call.spec)
 

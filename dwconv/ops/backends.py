@@ -1,7 +1,6 @@
 """Which backend runs a call. Kernels are imported only here, and only when first needed."""
 
 import functools
-import importlib
 import inspect
 import os
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any
 
 from dwconv.core.arguments import choice
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError, BackendUnavailableError
+from dwconv.runtime.system import import_whole
 
 BACKENDS = ("auto", "prefer-gpu", "gpu", "cpu", "reference")
 
@@ -17,7 +17,7 @@ BACKENDS = ("auto", "prefer-gpu", "gpu", "cpu", "reference")
 @functools.cache
 def kernels(backend: str) -> ModuleType:
     """A backend's kernels package. Its BUILDERS table maps each spec type to a builder."""
-    return importlib.import_module(f"dwconv.{backend}.kernels")
+    return import_whole(f"dwconv.{backend}.kernels")
 
 
 def resolve(backend: str, on_device: bool) -> str:

@@ -1,6 +1,5 @@
 """Depthwise convolution as layers, which pack their weights once."""
 
-import os
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -11,6 +10,7 @@ from dwconv.ops.binding import Parts, constants_for, describe
 from dwconv.ops.depthwise import depthwise_conv1d, depthwise_conv2d
 from dwconv.ops.options import read_options
 from dwconv.ops.plan import Plan
+from dwconv.runtime.system import in_forked_child
 
 # Part of every plan's key: a forked child chooses its backend again, since it cannot use OpenCL.
 _forks = 0
@@ -21,7 +21,7 @@ def _count_fork() -> None:
     _forks += 1
 
 
-os.register_at_fork(after_in_child=_count_fork)
+in_forked_child(_count_fork)
 
 
 class _DepthwiseLayer:

@@ -13,11 +13,11 @@ from dwconv.core.backend import NO_CONSTANTS
 from dwconv.core.depthwise import DepthwiseOptions, DepthwiseSpec, parse_options
 from dwconv.core.operators.gradients import GradInputSpec, as_convolution, grad_input_spec, grad_weights_spec
 from dwconv.core.tensor import TensorInfo
-from dwconv.core.threads import suggest_threads
 from dwconv.ops.backends import kernels
 from dwconv.ops.binding import constants_for, describe
 from dwconv.ops.gradients import grad_input_constants
 from dwconv.ops.plan import Plan
+from dwconv.runtime.threads import suggest_threads
 from dwconv.torch.tensors import array_of, array_to_fill, empty, is_channels_last, new_gradients
 
 _Description = tuple[tuple[int, ...], np.dtype[Any]]

@@ -15,10 +15,11 @@ from tests.oracle import check
 """
 
 
-def run(script, **environment):
+def run(script, first_on_path=None, **environment):
     """What the script prints. It must succeed."""
+    path = f"import sys; sys.path.insert(0, {str(first_on_path)!r})" if first_on_path else ""
     finished = subprocess.run(
-        [sys.executable, "-c", _PRELUDE + textwrap.dedent(script)],
+        [sys.executable, "-c", path + _PRELUDE + textwrap.dedent(script)],
         cwd=Path(__file__).parents[2],
         env=os.environ | {name: str(value) for name, value in environment.items()},
         capture_output=True,

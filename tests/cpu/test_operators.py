@@ -7,10 +7,10 @@ import pytest
 
 import dwconv
 from benchmarks.case import values
-from dwconv.core import threads
 from dwconv.cpu.kernels import jit, pool
 from dwconv.cpu.kernels.families import runner
 from dwconv.cpu.kernels.target import TARGET
+from dwconv.runtime import threads
 from tests.operators.cases import TOUR, Case
 from tests.operators.oracle import check
 
@@ -85,7 +85,7 @@ def test_scales_and_zero_points_compile_nothing(monkeypatch):
     cases = [TOUR[name] for name in ("table", "broadcast", "far lanes", "reduce across", "copies")]
     for case in cases:
         case.run("cpu")
-    monkeypatch.setattr(jit, "_compile", lambda *_: pytest.fail("a kernel was compiled"))
+    monkeypatch.setattr(jit, "_load_or_compile", lambda *_: pytest.fail("a kernel was compiled"))
     for case in cases:
         check(replace(case, seed=1), "cpu")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dwconv
-from dwconv.core import threads
+from dwconv.runtime import threads
 from tests.cpu.kernels import KERNELS, prepared
 from tests.cpu.processes import run
 from tests.data import operands

@@ -114,7 +114,7 @@ def test_more_than_2_to_the_31_elements(compiled_backend, layout):
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_the_thread_count_changes_no_byte(backend, dtype, monkeypatch):
-    monkeypatch.setattr("dwconv.core.threads._chosen", None)
+    monkeypatch.setattr("dwconv.runtime.threads._chosen", None)
     arguments, results = operands((1, 7, 200, 144), dtype=dtype, padding="same"), []
     for threads in (1, 2, 3, 8):
         dwconv.set_num_threads(threads)

@@ -4,11 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from dwconv.core.cache import cached_property
 from dwconv.core.checks import image_axes
 from dwconv.core.epilogue import MAX_MULTIPLIER, Epilogue, rounding_only, scaled_by
 from dwconv.core.quantization import Quantization

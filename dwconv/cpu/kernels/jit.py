@@ -1,103 +1,94 @@
-"""The one place that compiles: an emitter becomes a cached native function of integers."""
+"""An emitter becomes a native function of integers, which is compiled once and then kept on disk."""
 
-import ctypes
 import hashlib
 import os
-import threading
+import sys
+import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from numba import cfunc, types
-from numba.core.caching import FunctionCache
-from numba.core.ccallback import CFunc
-from numba.core.runtime.nrt import rtsys
-from numba.extending import intrinsic
+from platformdirs import user_cache_path
 
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.kernels.compiler import ARGUMENTS, CACHE_FOLDER, COMPILER, IDENTITY, Native
 from dwconv.cpu.kernels.vector.code import Code
+from dwconv.runtime.system import uninterrupted
 
-ARGUMENTS = 6
 Emitter = Callable[..., None]
 """Called with a `Code`, its key, and the function's six int64 arguments."""
 
-_SIGNATURE = types.int64(*[types.int64] * ARGUMENTS)
-_compiled: dict[tuple[Emitter, Hashable], "Native"] = {}
-_emitters: dict[str, tuple[Emitter, Hashable]] = {}
+SOURCE_FOLDERS = ("core", "cpu", "runtime")
+"""All of the package that an emitter can import. An edit in any of them may change a kernel."""
 
-# Held across fork: a child forked in the middle of a compile would hang in its own next one.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_PACKAGE = Path(__file__).parents[2]
+_SOURCE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for name in SOURCE_FOLDERS for path in sorted((_PACKAGE / name).rglob("*.py")))
+).hexdigest()
 
+_FOLDERS = (
+    [Path(CACHE_FOLDER, "dwconv")]
+    if CACHE_FOLDER
+    else [Path(__file__).with_name("__pycache__"), user_cache_path("dwconv") / "kernels"]
+)
+"""A kernel is read from any of these, and written to the first that takes it."""
 
-class Native(NamedTuple):
-    address: int
-    owner: Any
-    """Numba's object, which keeps the machine code alive."""
-
-
-class _QuickCache(FunctionCache):
-    """Numba's own first imports all that it can compile, which is slow and serves no cached kernel."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)  # type: ignore[no-untyped-call]
-
-
-def c_function(name: str) -> int:
-    """The address of a function that this process has loaded, from Python's C interface or the C library."""
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+_compiled: dict[tuple[Emitter, Hashable], Native] = {}
 
 
 def native(emit: Emitter, key: Hashable = None) -> Native:
     """The function that `emit` writes for `key`, whose repr must tell it from every other key."""
-    found = _compiled.get((emit, key))
-    if found is None:
-        with _lock:
-            found = _compiled.get((emit, key)) or _compiled.setdefault((emit, key), _compile(emit, key))
-    return found
+    if (emit, key) not in _compiled:
+        with uninterrupted():
+            if (emit, key) not in _compiled:
+                _compiled[emit, key] = _load_or_compile(emit, key)
+    return _compiled[emit, key]
 
 
-def _compile(emit: Emitter, key: Hashable) -> Native:
-    # A name of its own gives each kernel its own cache index and symbol. Under a shared name,
-    # processes race on the index, and code from an edited emitter would pass for fresh.
-    identity = f"{emit.__module__}.{emit.__name__} {key!r} {TARGET!r} {_source_digest()}"
+def _load_or_compile(emit: Emitter, key: Hashable) -> Native:
+    # Some kernels read Python's objects, whose layout depends on the interpreter's build.
+    identity = f"{emit.__module__}.{emit.__name__} {key!r} {IDENTITY} {sys.version} {_SOURCE_DIGEST}"
     name = "dw_" + hashlib.sha256(identity.encode()).hexdigest()[:24]
-    _emitters[name] = (emit, key)
+    for folder in _FOLDERS:
+        if (saved := _read(folder / f"{name}.nbc")) and (function := COMPILER.load(name, saved)):
+            return function
 
-    # It closes over a string alone: a closure that holds an intrinsic never hits Numba's cache.
-    def entry(a: int, b: int, c: int, d: int, e: int, f: int) -> Any:
-        return _emitted(name, (a, b, c, d, e, f))
-
-    entry.__qualname__ = name
-    try:
-        function: Any = CFunc(entry, (_SIGNATURE.args, _SIGNATURE.return_type), {}, {})
-        function._cache = _QuickCache(entry)  # type: ignore[no-untyped-call]
-        function.compile()
-    except Exception:  # no writable cache folder, a full disk or a truncated entry
-        function = cfunc(_SIGNATURE)(entry)
-        with suppress(Exception):  # lets the next process replace a truncated entry
-            FunctionCache(entry).flush()  # type: ignore[no-untyped-call]
-    return Native(function.address or 0, function)
-
-
-def _type_emitted(typing: Any, name: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emit, key = _emitters[name.literal_value]
-        code = Code(builder.module, name.literal_value, ARGUMENTS)
+    def write(module: Any) -> Any:
+        code = Code(module, name, ARGUMENTS)
         emit(code, key, *code.arguments)
         code.finish(0)
-        return builder.call(code.function, [builder.extract_value(values[1], i) for i in range(ARGUMENTS)])
+        return code.function
 
-    return types.int64(name, arguments), generate
+    function, saved = COMPILER.compile(name, write)
+    for folder in _FOLDERS:
+        if saved is None or _write(folder / f"{name}.nbc", saved):
+            break
+    return function
 
 
-_emitted: Any = intrinsic(prefer_literal=True)(_type_emitted)
+def _seal(path: Path, saved: bytes) -> bytes:
+    """A file starts with this checksum, since running damaged code would crash the process."""
+    return hashlib.sha256(path.name.encode() + saved).digest()
 
 
-@cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def _read(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    seal, saved = content[:32], content[32:]
+    return saved if seal == _seal(path, saved) else None
+
+
+def _write(path: Path, saved: bytes) -> bool:
+    """Other processes see the whole file or none. A read-only or full disk only costs them a compile."""
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(_seal(path, saved) + saved)
+        os.replace(draft, path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        return False
+    return True

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from dwconv.core.tensor import byte_range
 from dwconv.cpu.kernels import objects
-from dwconv.cpu.kernels.jit import Native, c_function
+from dwconv.cpu.kernels.compiler import Native
 from dwconv.cpu.kernels.objects import builtin
 from dwconv.cpu.kernels.pool import POOL, PoolCode, Work
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record
 from dwconv.cpu.kernels.vector.values import I32, I64, U8, Value, at_most
+from dwconv.runtime.system import python_function
 
 _SWAPPED = ord(np.dtype(np.int16).newbyteorder().byteorder)
 
@@ -90,7 +91,7 @@ class Launch:
         head = _Head(
             kernel.address, POOL.address, id(np.ndarray), len(x.shape), useful_threads, *skew_bits, skew,
             first_job, first_job + job_list.nbytes,
-            *map(c_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")),
+            *map(python_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")),
         )  # fmt: skip
         operands = [
             _Operand(id(layout.dtype.type), *byte_range(layout), table.ctypes.data)

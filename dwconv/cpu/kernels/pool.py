@@ -9,17 +9,16 @@ run alone. Inside PyTorch, its OpenMP threads take the workers' part.
 
 import contextlib
 import ctypes
-import os
 import threading
 from typing import Any, NamedTuple
 
-from dwconv.core import threads
 from dwconv.core.buffers import CACHE_LINE, aligned_empty
-from dwconv.cpu.kernels.jit import c_function, native
+from dwconv.cpu.kernels.jit import native
 from dwconv.cpu.kernels.vector import atomics
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import load, load_record, store
 from dwconv.cpu.kernels.vector.values import I64, Value, at_least, where
+from dwconv.runtime import system, threads
 
 _CYCLES_PER_THREAD = 4000
 """With less to do, a thread costs more than it saves."""
@@ -199,20 +198,21 @@ class _Pool:
         self._state = aligned_empty(((_SEATS + threads.MAX_THREADS * _SEAT_BYTES) // 8,), I64)
         self.address: int = self._state.ctypes.data
         self._forget_workers()
-        os.register_at_fork(after_in_child=self._forget_workers)
+        system.in_forked_child(self._forget_workers)
 
     def _forget_workers(self) -> None:
-        names = ("sched_yield", "PyThread_acquire_lock", "PyThread_release_lock", "PyThread_get_thread_ident")
-        system = [*map(ctypes.addressof, (threads.LIMIT, threads.TEAM)), *map(c_function, names)]
+        names = ("PyThread_acquire_lock", "PyThread_release_lock", "PyThread_get_thread_ident")
+        shared = map(ctypes.addressof, (threads.LIMIT, threads.TEAM))
+        addresses = [*shared, system.yield_function(), *map(system.python_function, names)]
         self._state[:] = 0
-        self._state[: len(system)] = system
+        self._state[: len(addresses)] = addresses
         self._workers: list[threading.Thread] = []
         self._cpus: set[int] = set()
         self._lock = threading.Lock()
 
     def make_ready(self, useful: int) -> None:
         """Start the workers that a job of `useful` threads may need, on the CPUs that the process has now."""
-        wanted, cpus = min(useful, threads.get_num_threads()), threads.allowed_cpus()
+        wanted, cpus = min(useful, threads.get_num_threads()), system.allowed_cpus()
         if wanted > 1 and threads.TEAM[0] == threading.get_ident():
             self._state[_System._fields.index("member")] = native(_write_member).address
             return
@@ -221,11 +221,12 @@ class _Pool:
                 while len(self._workers) + 1 < wanted:
                     self._start_worker(len(self._workers) + 1)
                     self._cpus = set()
-            if cpus != self._cpus and hasattr(os, "sched_setaffinity"):
+            if cpus != self._cpus:
                 self._cpus = cpus
                 for worker in self._workers:
-                    os.sched_setaffinity(worker.native_id or 0, cpus)
+                    system.confine(worker, cpus)
 
+    @system.uninterrupted()
     def _start_worker(self, thread: int) -> None:
         # Python's own locks can be waited on from native code, on every system.
         lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()

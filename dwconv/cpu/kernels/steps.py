@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core import threads
 from dwconv.core.buffers import CACHE_LINE, aligned_empty
 from dwconv.core.stages import Buffer
 from dwconv.cpu.kernels import objects
-from dwconv.cpu.kernels.jit import Emitter, c_function, native
+from dwconv.cpu.kernels.jit import Emitter, native
 from dwconv.cpu.kernels.pool import POOL, PoolCode, Work, useful_threads
 from dwconv.cpu.kernels.vector import atomics
 from dwconv.cpu.kernels.vector.code import Code
 from dwconv.cpu.kernels.vector.memory import Record, load, load_record, store
 from dwconv.cpu.kernels.vector.values import F64, I64, U8, DType, Value, at_least, at_most
+from dwconv.runtime import threads
+from dwconv.runtime.system import python_function
 
 MAX_BUFFERS = 8
 _CLAIMS = threads.MAX_THREADS * CACHE_LINE
@@ -88,7 +89,9 @@ def _word(value: Any) -> int:
 
 @functools.cache
 def _system() -> tuple[int, ...]:
-    return POOL.address, *map(c_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong"))
+    return POOL.address, *map(
+        python_function, ("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong")
+    )
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numba.core.registry import cpu_target
+from dwconv.cpu.kernels.compiler import COMPILER
 
 
 class Target(NamedTuple):
@@ -32,8 +32,7 @@ class Target(NamedTuple):
 
 
 def _detect() -> Target:
-    # Unlike llvmlite's query of the host, this honours NUMBA_CPU_NAME and NUMBA_CPU_FEATURES.
-    triple, name, flags = cpu_target.target_context.codegen().magic_tuple()
+    triple, name, flags = COMPILER.processor()
     features = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
     x86, arm = triple.startswith("x86_64"), triple.startswith(("aarch64", "arm64"))
     avx512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features

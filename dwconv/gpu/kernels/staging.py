@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.threads import allowed_cpus
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.opencl import cl
+from dwconv.runtime.system import allowed_cpus
 
 LEAST_PIECE_BYTES = 2 << 20
 MOST_PIECE_BYTES = 8 << 20

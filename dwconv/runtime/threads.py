@@ -1,10 +1,10 @@
 """How many threads the CPU backend may use."""
 
 import ctypes
-import os
 import threading
 
 from dwconv.core.arguments import integer
+from dwconv.runtime.system import allowed_cpus, in_forked_child
 
 MAX_THREADS = 256
 LIMIT = ctypes.c_int64(0)
@@ -49,10 +49,4 @@ def _leave_openmp() -> None:
     _is_forked, TEAM[0] = True, 0
 
 
-os.register_at_fork(after_in_child=_leave_openmp)
-
-
-def allowed_cpus() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(os.getpid())
-    return set(range(os.cpu_count() or 1))
+in_forked_child(_leave_openmp)

@@ -1,0 +1,1 @@
+"""What every backend needs to run, with no kernels in it."""

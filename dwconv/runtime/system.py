@@ -1,0 +1,104 @@
+"""The one module that knows the operating system: forks, signals, processors and the C library."""
+
+import ctypes
+import importlib
+
+# Hooks that are registered later run earlier before a fork. The hook of `logging` takes a lock that imports
+# need, so it has to be registered before ours, which waits for those imports.
+import logging  # noqa: F401
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+
+def in_forked_child(action: Callable[[], None]) -> None:
+    """Run `action` in every process that is forked from this one."""
+    os.register_at_fork(after_in_child=action)
+
+
+_setup_lock = threading.RLock()
+_held_across_forks: list[Any] = [_setup_lock]
+
+
+def hold_across_forks(lock: Any) -> None:
+    """Make each fork wait for the lock. Otherwise the child could find it held by a thread that it lacks."""
+    with _setup_lock:
+        _held_across_forks.append(lock)
+
+
+def _before_fork() -> None:
+    # The setup lock comes first, since code under it takes the others and adds to the list.
+    for lock in _held_across_forks:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    for lock in reversed(_held_across_forks):
+        lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For setup that must not be left half done, such as an import or a compile.
+
+    One thread at a time is inside. A fork waits for it, and Ctrl-C takes effect when it leaves.
+    """
+    with _setup_lock:
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
+            yield
+            return
+        pending: list[Any] = []
+        signal.signal(signal.SIGINT, lambda *arguments: pending.append(arguments))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if pending:
+                handler(*pending[0])
+
+
+def import_whole(name: str) -> ModuleType:
+    """Import a module at its first use, so that a later try works even if this one is cut short."""
+    with uninterrupted():
+        before = set(sys.modules)
+        try:
+            return importlib.import_module(name)
+        except BaseException:
+            # Python forgets a package whose import failed, but keeps its submodules. The next try would then
+            # find them loaded, and never make them attributes of the new package.
+            for module in sorted(sys.modules.keys() - before):
+                package = module.rpartition(".")[0]
+                if package and package not in sys.modules:
+                    del sys.modules[module]
+            raise
+
+
+def allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(os.getpid())
+    return set(range(os.cpu_count() or 1))
+
+
+def confine(thread: threading.Thread, cpus: set[int]) -> None:
+    """Let a thread run on these CPUs alone, where the system allows such a choice."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(thread.native_id or 0, cpus)
+
+
+def python_function(name: str) -> int:
+    """The address of a function of Python's C interface."""
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
+def yield_function() -> int:
+    """The address of the C function with which a thread offers its CPU to others."""
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
