@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-import dwconv
+pytest_plugins = ["tests.opencl"]
 
 # Each new kernel costs a compile, so the default is few examples, and the same ones on every run.
 settings.register_profile(
@@ -35,18 +35,6 @@ def models():
     if not os.environ.get("DWCONV_MODELS"):
         pytest.skip("DWCONV_MODELS does not name a folder of models")
     return Path(os.environ["DWCONV_MODELS"])
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--require-opencl", action="store_true", help="fail, not skip, if there is no OpenCL device"
-    )
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not dwconv.gpu.devices():
-        stop = pytest.fail if item.config.getoption("--require-opencl") else pytest.skip
-        stop("there is no OpenCL device: `dwconv info` says what to install")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,7 +2,7 @@
 
 import argparse
 import platform
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 from tabulate import tabulate
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "pyopencl"))
+    libraries = ", ".join(f"{name} {_version(name)}" for name in ("numpy", "numba", "pyopencl"))
     print(f"dwconv {dwconv.__version__} on Python {platform.python_version()}, {libraries}")
     print(f"\ncpu: {describe_cpu()}")
     try:
@@ -27,7 +27,25 @@ def run(args: argparse.Namespace) -> int:
     ]
     if rows:
         print(tabulate(rows, ["DWCONV_DEVICE", "device", "platform", "driver", "MiB"], disable_numparse=True))
+        _print_unused_devices()
     return 0
+
+
+def _print_unused_devices() -> None:
+    from dwconv.gpu.kernels.discovery import build_failure, left_out
+
+    for device in dwconv.gpu.devices():
+        if failure := build_failure(device):
+            print(f'{device.name.strip()} builds nothing, so "prefer-gpu" does not use it: {failure}')
+    for line in left_out():
+        print(line)
+
+
+def _version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return "missing"
 
 
 def describe_cpu() -> str:

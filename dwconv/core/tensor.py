@@ -139,6 +139,12 @@ def byte_range(array: Array) -> tuple[int, int]:
     return first, last + array.dtype.itemsize
 
 
+def flush_for(queue: Any, event: Any) -> None:
+    """OpenCL lets a queue wait for an unfinished event of another only once that other is flushed."""
+    if event.command_execution_status > 0 and (owner := event.command_queue) is not None and owner != queue:
+        owner.flush()
+
+
 def on_host(array: Array) -> NDArray[Any]:
     if isinstance(array, np.ndarray):
         return array
@@ -146,6 +152,8 @@ def on_host(array: Array) -> NDArray[Any]:
         raise ArgumentValueError("a device array must have a queue to be read, got none: use .with_queue()")
     if not array.size:
         return np.empty(array.shape, array.dtype)
+    for event in array.events:
+        flush_for(array.queue, event)
     # PyOpenCL reads only contiguous arrays, so this reads all the bytes that the array spans.
     start, end = byte_range(array)
     span = type(array)(

@@ -2,6 +2,7 @@
 
 from typing import Any as _Any
 
+from dwconv.core.errors import BackendUnavailableError as _BackendUnavailableError
 from dwconv.core.tensor import Tensor as _Tensor
 from dwconv.gpu import _fork  # noqa: F401  (must watch for forks before OpenCL is first used)
 from dwconv.ops import conversion as _conversion
@@ -43,7 +44,11 @@ def devices() -> list[_Any]:
 
     The first is the default. `DWCONV_DEVICE` picks another, by its index here or a part of its name.
     """
-    return list(_kernels("gpu").list_devices())
+    try:
+        kernels = _kernels("gpu")
+    except _BackendUnavailableError:  # PyOpenCL does not load without an OpenCL library
+        return []
+    return list(kernels.list_devices())
 
 
 def to_device(x: _Tensor, queue: _Any = None) -> _Tensor:

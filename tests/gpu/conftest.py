@@ -1,6 +1,6 @@
-import pytest
+"""The fixtures import PyOpenCL only when they run, since pytest cannot skip a conftest that fails to load."""
 
-from tests.gpu.devices import device_of, new_queue, release
+import pytest
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +14,8 @@ def tuning_path(tmp_path, monkeypatch):
 @pytest.fixture
 def queue():
     """A caller's own, in a context that has built nothing."""
+    from tests.gpu.devices import new_queue, release
+
     queue = new_queue()
     yield queue
     release(queue.context)
@@ -21,4 +23,6 @@ def queue():
 
 @pytest.fixture
 def device(queue):
+    from tests.gpu.devices import device_of
+
     return device_of(queue)

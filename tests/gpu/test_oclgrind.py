@@ -35,6 +35,26 @@ for case in TOUR.values():
     check_operator(queue, case)
 """
 
+HOST_MEMORY = """
+import numpy as np, pyopencl as cl, dwconv
+from dwconv.core.buffers import aligned_empty
+from tests.gpu.devices import new_queue, plain
+from tests.oracle import assert_correct, assert_identical
+
+queue, (layer, x, arguments) = new_queue(), plain()
+
+def in_host_memory(start, offset):
+    memory = aligned_empty((x.nbytes + 32,), np.dtype("u1"))[start:]
+    memory[offset : offset + x.nbytes] = x.ravel().view("u1")
+    buffer = cl.Buffer(queue.context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+    return cl.array.Array(queue, x.shape, x.dtype, data=buffer, offset=offset)
+
+for place in ((4, 12), (8, 8), (1, 15), (4, 0), (0, 16)):
+    source, out = in_host_memory(*place), in_host_memory(*place)
+    assert_correct(dwconv.gpu.to_host(layer(source, out=out)), **arguments)
+    assert_identical(dwconv.gpu.to_host(dwconv.add(source, source, out=out)), 2 * x)
+"""
+
 READ_PAST_THE_END = """
 import numpy as np, pyopencl as cl
 from tests.gpu.devices import new_queue, upload
@@ -71,6 +91,10 @@ def log_of(tmp_path, pytestconfig):
 @pytest.mark.parametrize("script", [EVERY_KERNEL, EVERY_SHARED_KERNEL], ids=["depthwise", "shared"])
 def test_every_kernel_leaves_the_log_empty(log_of, script):
     assert log_of(script) == ""
+
+
+def test_accesses_are_aligned_even_if_the_device_copies_the_hosts_memory(log_of):
+    assert log_of(HOST_MEMORY) == ""
 
 
 def test_a_stray_read_would_show(log_of):

@@ -14,20 +14,24 @@ UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 _COMPLETE = cl.command_execution_status.COMPLETE
 
 
-def locate(array: Array) -> tuple[int, int]:
-    """The allocation that an array lies in, and the address of its first element there.
+def locate(array: Array) -> tuple[int, int, int]:
+    """The allocation that an array lies in, the address of its first element there, and its misalignment.
 
     Memory that the host addresses counts as the one allocation 0, so every alias of it is seen.
+    The misalignment is a remainder modulo 16 that is no better aligned than the address on the device.
     """
-    data = array.base_data
+    data, offset = array.base_data, array.offset
     if type(data) is cl_tools.PooledBuffer:
-        return data.int_ptr, array.offset
+        return data.int_ptr, offset, offset % 16
     if hasattr(data, "svm_ptr"):
-        return 0, data.svm_ptr + array.offset
+        return 0, data.svm_ptr + offset, (data.svm_ptr + offset) % 16
     if data.flags & cl.mem_flags.USE_HOST_PTR:
-        return 0, data.get_host_array((1,), "u1").ctypes.data + array.offset
+        # The device may use the host's memory or an aligned copy of it, and an access must suit both.
+        start = data.get_host_array((1,), "u1").ctypes.data
+        return 0, start + offset, alignment(start, offset) % 16
     parent = data.associated_memobject
-    return (data.int_ptr, array.offset) if parent is None else (parent.int_ptr, data.offset + array.offset)
+    memory, start = (data, 0) if parent is None else (parent, data.offset)
+    return memory.int_ptr, start + offset, offset % 16
 
 
 def overlap(a: Array, a_address: int, b: Array, b_address: int) -> bool:
@@ -58,6 +62,7 @@ def record(event: Any, array: Array, stream: Stream) -> None:
     # `add_event` would block the host once the list is long. So would dropping an unfinished transfer.
     kept = [e for e in events if type(e) is cl.NannyEvent and e.command_execution_status > _COMPLETE]
     events[:] = (*kept, event)
+    stream.latest = event
     if array.allocator is not stream.pool:
         stream.hold_back_pool_of(array, event)
 
@@ -65,7 +70,7 @@ def record(event: Any, array: Array, stream: Stream) -> None:
 def copy(stream: Stream, source: Array, target: Array) -> None:
     """`target[...] = source`, for arrays that do not overlap."""
     itemsize = source.dtype.itemsize
-    unit = alignment(itemsize, locate(source)[1], locate(target)[1], *source.strides, *target.strides)
+    unit = alignment(itemsize, locate(source)[2], locate(target)[2], *source.strides, *target.strides)
     axes = [axis for axis, size in enumerate(source.shape) if size > 1]
     missing = max(4 - len(axes), 0)
     shape = (*[1] * missing, *(source.shape[axis] for axis in axes), itemsize // unit)
@@ -75,10 +80,8 @@ def copy(stream: Stream, source: Array, target: Array) -> None:
         for stride in (*[0] * missing, *(array.strides[axis] for axis in axes), unit)
     ]
     count = math.prod(shape)
-    program, wait_for = (
-        Source.of(("copy",), {"UNIT": UNITS[unit], "AXES": len(shape)}),
-        source.events + target.events,
-    )
+    program = Source.of(("copy",), {"UNIT": UNITS[unit], "AXES": len(shape)})
+    wait_for = stream.events_of(source, target)
     layout = struct.pack(f"{3 + 3 * len(shape)}q", count, source.offset, target.offset, *shape, *strides)
     event = stream.device.run(
         program, stream.queue, count, wait_for, source.base_data, target.base_data, layout

@@ -38,10 +38,8 @@ class Depthwise:
             bound = self._bind(self._device, (self._images_per_piece(), strides, self._y_strides, 0, 0))
         else:
             self._device = stream_of("x", example).device
-            address = arrays.locate(example)[1] if spec.batch else 0
-            bound = self._bind(
-                self._device, (spec.batch or 1, example.strides, self._y_strides, address % 16, 0)
-            )
+            address = arrays.locate(example)[2] if spec.batch else 0
+            bound = self._bind(self._device, (spec.batch or 1, example.strides, self._y_strides, address, 0))
         self.kernel = (bound or self._bind_dense(self._device, spec.batch, self._x_strides))[0].name
 
     def run(self, x: Array, out: Array | None) -> Array:
@@ -81,19 +79,19 @@ class Depthwise:
         return [partial(launch.enqueue, stream.queue, packed, x.base_data, y.base_data, (x.offset, y.offset))]
 
     def _run_on_device(self, stream: Stream, x: Array, out: Array) -> None:
-        (x_memory, x_address), (y_memory, y_address) = arrays.locate(x), arrays.locate(out)
+        x_memory, x_address, x_misalignment = arrays.locate(x)
+        y_memory, y_address, y_misalignment = arrays.locate(out)
         if x.offset or x.strides != self._x_strides:
             arrays.check_within_buffer("x", x)
         if out.offset or out.strides != self._y_strides:
             arrays.check_within_buffer("out", out)
-        arrangement = (self._spec.batch, x.strides, out.strides, x_address % 16, y_address % 16)
+        arrangement = (self._spec.batch, x.strides, out.strides, x_misalignment, y_misalignment)
         bound = self._bound.get((stream.device, arrangement)) or self._bind(stream.device, arrangement)
         if bound is None or (x_memory == y_memory and arrays.overlap(x, x_address, out, y_address)):
             return self._run_through_copies(stream, x, out, copy_x=bound is None)
         launch, packed = bound
-        event = launch.enqueue(
-            stream.queue, packed, x.base_data, out.base_data, (x.offset, out.offset), x.events + out.events
-        )
+        offsets, wait_for = (x.offset, out.offset), stream.events_of(x, out)
+        event = launch.enqueue(stream.queue, packed, x.base_data, out.base_data, offsets, wait_for)
         arrays.record(event, x, stream)
         arrays.record(event, out, stream)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dwconv.core.cache import BoundedCache
 from dwconv.core.errors import DeviceError
-from dwconv.gpu.kernels.discovery import is_gpu
+from dwconv.gpu.kernels.discovery import defect_of, is_gpu
 from dwconv.gpu.kernels.opencl import cl
 
 
@@ -43,6 +43,8 @@ class Device:
         self.context = context
         self.cl_device = device
         self.name: str = device.name.strip()
+        if defect := defect_of(device):  # a caller's own queue has not been through discovery
+            raise self.failure("be used", defect)
         self.driver: str = device.driver_version.strip()
         self.is_gpu = is_gpu(device)
         self.compute_units: int = device.max_compute_units

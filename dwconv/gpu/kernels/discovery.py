@@ -1,8 +1,10 @@
 """Which OpenCL devices there are, and which of them is the default."""
 
+import contextlib
 import functools
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 from typing import Any
@@ -17,6 +19,7 @@ INSTALL_ADVICE = (
     "but its compiler is too old for some CPUs, such as AMD Zen 5: there, use pocl-opencl-icd"
 )
 
+_SMALLEST_PROGRAM = "kernel void probe(global long *x) { *x *= *x; }"
 _LAUNCH_ONE_KERNEL = """
 import sys, pyopencl as cl
 queue = cl.CommandQueue(cl.Context(cl.get_platforms()[int(sys.argv[1])].get_devices()[:1]))
@@ -53,19 +56,50 @@ def is_gpu(device: Any) -> bool:
     return bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
 
 
+def defect_of(device: Any) -> str | None:
+    """What the device's own description says that it lacks for the kernels."""
+    if not device.available:
+        return "it is not available"
+    if not device.compiler_available:
+        return "its driver has no compiler"
+    if not device.endian_little:
+        return "it is big-endian"
+    # OpenCL 1.0 does not know this query.
+    language = "OpenCL C 1.0" if device.version.startswith("OpenCL 1.0") else device.opencl_c_version
+    if tuple(map(int, re.findall(r"\d+", language)[:2])) < (1, 2):
+        return f"the kernels need OpenCL C 1.2, and it has {language.strip()}"
+    if device.profile.strip() != "FULL_PROFILE" and "cles_khr_int64" not in device.extensions.split():
+        return "the kernels need 64-bit integers, which it lacks"
+    return None
+
+
+@functools.cache
+def build_failure(device: Any) -> str | None:
+    """The driver's words, if it cannot open the device or build the smallest program for it."""
+    try:
+        cl.Program(cl.Context([device]), _SMALLEST_PROGRAM).build(["-cl-std=CL1.2"])
+    except cl.Error as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def left_out() -> list[str]:
+    """A sentence for each device that is not listed, with the reason."""
+    return [f"{device.name.strip()} is left out: {defect}" for device, defect in _survey().items() if defect]
+
+
 @functools.cache
 def _is_working_gpu(device: Any) -> bool:
-    try:
-        return is_gpu(device) and bool(cl.Context([device]))
-    except cl.Error:
-        return False
+    return is_gpu(device) and not build_failure(device)
 
 
 @functools.lru_cache(maxsize=16)
 def _choose(setting: str, wanted: str) -> Any:
     devices = _find_devices()
     if not devices:
-        raise BackendUnavailableError(f"no OpenCL device works here: {INSTALL_ADVICE}")
+        raise BackendUnavailableError(
+            f"no OpenCL device works here: {'. '.join([INSTALL_ADVICE, *left_out()])}"
+        )
     if wanted.isdecimal() and int(wanted) < len(devices):
         return devices[int(wanted)]
     # A short number is an index; "4090" is part of a name.
@@ -79,22 +113,25 @@ def _choose(setting: str, wanted: str) -> Any:
     )
 
 
-@functools.cache
 def _find_devices() -> tuple[Any, ...]:
+    usable = [device for device, defect in _survey().items() if not defect]
+    return tuple(sorted(usable, key=lambda device: not is_gpu(device)))
+
+
+@functools.cache
+def _survey() -> dict[Any, str | None]:
+    """Every device, once even if its driver is registered twice, and what keeps it from being used."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:
-        return ()
-    found = []
+        return {}
+    found: dict[Any, str | None] = {}
     for index, platform in enumerate(platforms):
-        try:
-            devices = [d for d in platform.get_devices() if d.available and d.compiler_available]
-        except cl.Error:  # a driver without its hardware
-            continue
-        if devices and _can_launch(platform, index):
-            found += [device for device in devices if device.endian_little]
-    # A driver that is registered twice lists its devices twice.
-    return tuple(sorted(dict.fromkeys(found), key=lambda device: not is_gpu(device)))
+        with contextlib.suppress(cl.Error):  # a driver without its hardware
+            devices = platform.get_devices()
+            broken = None if _can_launch(platform, index) else "its driver cannot build and launch a kernel"
+            found |= {device: defect_of(device) or broken for device in devices}
+    return found
 
 
 def _can_launch(platform: Any, index: int) -> bool:

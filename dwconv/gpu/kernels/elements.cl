@@ -131,8 +131,8 @@ INLINE number load_input(const TENSOR uchar *at) {
 INLINE void load_numbers(number *into, const global number *from, int count) {
     if (count % 4 == 0) {
         UNROLLED(i, 2) if (4 * i < count) {
-            number4 quad = ((const global number4 *)from)[i];
-            into[4 * i] = quad.x, into[4 * i + 1] = quad.y, into[4 * i + 2] = quad.z, into[4 * i + 3] = quad.w;
+            number4 four = ((const global number4 *)from)[i];
+            into[4 * i] = four.x, into[4 * i + 1] = four.y, into[4 * i + 2] = four.z, into[4 * i + 3] = four.w;
         }
     } else if (count == 2) {
         number2 pair = *(const global number2 *)from;

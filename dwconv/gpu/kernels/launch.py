@@ -7,7 +7,7 @@ from typing import Any
 from dwconv.gpu.kernels import epilogue
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.layout import Layout, lay_out
-from dwconv.gpu.kernels.opencl import cl
+from dwconv.gpu.kernels.opencl import cl, set_bytes
 from dwconv.gpu.kernels.problem import Problem
 from dwconv.gpu.kernels.tile import Tile
 from dwconv.gpu.kernels.weights import Packed
@@ -44,8 +44,8 @@ class Launch:
                     self._packed = packed
                 if offsets != self._offsets:
                     self._offsets = None
-                    kernel.set_arg(_X_OFFSET, struct.pack("q", offsets[0]))
-                    kernel.set_arg(_Y_OFFSET, struct.pack("q", offsets[1]))
+                    set_bytes(kernel, _X_OFFSET, struct.pack("q", offsets[0]))
+                    set_bytes(kernel, _Y_OFFSET, struct.pack("q", offsets[1]))
                     self._offsets = offsets
                 kernel.set_arg(_X, x)
                 kernel.set_arg(_Y, y)

@@ -39,3 +39,6 @@ if not _can_cache():
 cl = _load("pyopencl")
 cl_array = _load("pyopencl.array")
 cl_tools = _load("pyopencl.tools")
+
+# The public `set_arg` tries every other kind of argument before bytes, which takes longer than a launch.
+set_bytes = getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg)

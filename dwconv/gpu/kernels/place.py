@@ -1,6 +1,5 @@
 """One queue of a device as the place of a graph's tensors."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,12 +28,10 @@ class _Queue:
         return self.stream.empty(info.shape, info.dtype)
 
     def view(self, memory: Array, offset: int, info: TensorInfo) -> Array:
-        return cl_array.Array(
-            None, info.shape, info.dtype, allocator=memory.allocator, data=memory.base_data,
-            offset=memory.offset + offset, strides=c_strides(info.shape, info.dtype.itemsize),
-            events=memory.events, _fast=True, _size=math.prod(info.shape), _context=memory.context,
-            _queue=self.stream.queue,
-        )  # fmt: skip
+        strides, start = c_strides(info.shape, info.dtype.itemsize), memory.offset + offset
+        return self.stream.array(
+            info.shape, info.dtype, strides, memory.allocator, memory.base_data, start, memory.events
+        )
 
     def receive(self, array: Array) -> Array:
         if isinstance(array, cl_array.Array) and array.context != self.stream.queue.context:
@@ -52,7 +49,7 @@ class _Queue:
 
     def run(self, launches: Sequence[Any], seen: Sequence[Array]) -> None:
         in_order, event = self.stream.pool is not None, None
-        events: list[Any] | None = [event for array in seen for event in array.events]
+        events: list[Any] | None = self.stream.events_of(*seen)
         for launch in launches:
             event = launch(events)
             events = None if in_order else [event]

@@ -18,8 +18,8 @@ typedef struct {
 
 INLINE void read_quads(number *into, const local number *from, int count) {
     UNROLLED(i, CEIL_DIV(ROW_NUMBERS > FILTER_PITCH ? ROW_NUMBERS : FILTER_PITCH, 4)) if (4 * i < count) {
-        number4 quad = ((const local number4 *)from)[i];
-        into[4 * i] = quad.x, into[4 * i + 1] = quad.y, into[4 * i + 2] = quad.z, into[4 * i + 3] = quad.w;
+        number4 four = ((const local number4 *)from)[i];
+        into[4 * i] = four.x, into[4 * i + 1] = four.y, into[4 * i + 2] = four.z, into[4 * i + 3] = four.w;
     }
 }
 
@@ -78,8 +78,8 @@ kernel void staged(
 
     // A plane holds its filter, then its rows.
     for (int i = get_local_id(0); i < planes * (FILTER_NUMBERS / 4); i += get_local_size(0)) {
-        int plane = i / (FILTER_NUMBERS / 4), quad = i % (FILTER_NUMBERS / 4);
-        shared[plane * (staging.plane_pitch / 4) + quad] = weights[(long)first_channel * (FILTER_NUMBERS / 4) + i];
+        int plane = i / (FILTER_NUMBERS / 4), four = i % (FILTER_NUMBERS / 4);
+        shared[plane * (staging.plane_pitch / 4) + four] = weights[(long)first_channel * (FILTER_NUMBERS / 4) + i];
     }
     for (uint i = get_local_id(0); i < staging.planes.value * staging.columns.value; i += get_local_size(0)) {
         uint slow = i;

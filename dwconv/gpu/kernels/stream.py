@@ -1,5 +1,6 @@
 """A command queue, ours or the caller's, with its device and its pool of memory."""
 
+import inspect
 import math
 import threading
 from typing import Any
@@ -8,16 +9,23 @@ import numpy as np
 
 from dwconv.core.cache import BoundedCache
 from dwconv.core.errors import ArgumentValueError, DeviceError
-from dwconv.core.tensor import Array
+from dwconv.core.tensor import Array, flush_for
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.discovery import default_device
 from dwconv.gpu.kernels.opencl import cl, cl_array, cl_tools
+
+# These arguments are private, but without them PyOpenCL checks the others for longer than a small layer runs.
+_HAS_FAST_CONSTRUCTOR = {"_fast", "_size", "_context", "_queue"} <= set(
+    inspect.signature(cl_array.Array).parameters
+)
 
 
 class Stream:
     def __init__(self, queue: Any, device: Device) -> None:
         self.queue = queue
         self.device = device
+        self.latest: Any = None
+        """An event that is known to be this queue's, which spares asking the driver."""
         self.reading = threading.Lock()
         """Held for a blocking read. NVIDIA's driver has crashed with several waiting on one queue."""
         # A pool hands a block on while work on it is still queued, which is safe only in order.
@@ -32,17 +40,41 @@ class Stream:
         size, device = math.prod(shape), self.device
         device.check_allocation(size * dtype.itemsize)
         try:
-            # The plain constructor checks its arguments for longer than a small layer runs.
-            array = cl_array.Array(
-                None, shape, dtype, allocator=self.pool, strides=strides or c_strides(shape, dtype.itemsize),
-                _fast=True, _size=size, _context=device.context, _queue=self.queue,
-            )  # fmt: skip
+            array = self.array(shape, dtype, strides or c_strides(shape, dtype.itemsize), self.pool)
             if self.pool is not None and (managed := self.pool.managed_bytes) != self._settled_bytes:
                 self._allocating.finish()
                 self._settled_bytes = managed
             return array
         except cl.Error as error:
             raise device.failure(f"allocate {size * dtype.itemsize} bytes", error) from error
+
+    def array(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        strides: tuple[int, ...],
+        allocator: Any,
+        data: Any = None,
+        offset: int = 0,
+        events: list[Any] | None = None,
+    ) -> Array:
+        """An array on this queue, in `data` or else in new memory."""
+        if not _HAS_FAST_CONSTRUCTOR:
+            return cl_array.Array(self.queue, shape, dtype, "C", allocator, data, offset, strides, events)
+        return cl_array.Array(
+            None, shape, dtype, "C", allocator, data, offset, strides, events,
+            _fast=True, _size=math.prod(shape), _context=self.device.context, _queue=self.queue,
+        )  # fmt: skip
+
+    def events_of(self, *arrays: Array) -> list[Any]:
+        """What work on these arrays must wait for, in a state in which this queue may wait for it."""
+        events = []
+        for array in arrays:
+            for event in array.events:
+                if event is not self.latest:
+                    flush_for(self.queue, event)
+                events.append(event)
+        return events
 
     def hold_back_pool_of(self, array: Array, event: Any) -> None:
         """If `array` came from another queue's pool, keep that queue from reusing it before `event`."""

@@ -18,9 +18,9 @@ kernel void direct(
         UNROLLED(lane, LANES) sums[lane][column] = 0;
     }
     for (position at = 0; at < g.quads; at++) {
-        Quad quad = find_quad(at, g);
+        Quad site = find_quad(at, g);
         number values[COLUMNS][QUAD_STEPS], factors[LANES];
-        UNROLLED(column, COLUMNS) load_quad(values[column], x + offsets.of[1], pixels[column], quad, g);
+        UNROLLED(column, COLUMNS) load_quad(values[column], x + offsets.of[1], pixels[column], site, g);
         UNROLLED(step, QUAD_STEPS) {
             load_numbers(factors, weights + ((long)at * QUAD_STEPS + step) * g.weights_pitch + channel, LANES);
             UNROLLED(column, COLUMNS) {

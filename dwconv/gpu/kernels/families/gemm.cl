@@ -59,8 +59,8 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void gemm(
 
 #define FETCH(slice)                                                                                          \
     {                                                                                                         \
-        Quad quad = find_quad((slice) + id % QUADS, g);                                                       \
-        UNROLLED(load, PIXEL_LOADS) load_quad(next_values[load], x + offsets.of[1], pixels[load], quad, g);   \
+        Quad site = find_quad((slice) + id % QUADS, g);                                                       \
+        UNROLLED(load, PIXEL_LOADS) load_quad(next_values[load], x + offsets.of[1], pixels[load], site, g);   \
         UNROLLED(load, WEIGHT_LOADS) {                                                                        \
             int four = LEAST(id + load * GROUP, WEIGHT_FOURS - 1);                                            \
             long step = (long)(slice) * QUAD_STEPS + four / (TILE_CHANNELS / 4);                              \

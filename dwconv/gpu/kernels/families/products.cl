@@ -47,31 +47,31 @@ INLINE Pixel find_pixel(long number, position group, Geometry g) {
 INLINE Quad find_quad(position number, Geometry g) {
     item tap = number;
     position channel = 4 * (POINTWISE ? number : take_digit(&tap, g.tap_quads));
-    Quad quad = {channel, 0, 0, number < g.quads ? (position)g.depth - channel : 0};
-    if (!POINTWISE && quad.channels) {
-        quad.column = take_digit(&tap, g.tap_columns) * (position)g.columns.dilation;
-        quad.row = tap * (position)g.rows.dilation;
-        quad.offset += (quad.row * g.columns.size + quad.column) * g.groups * g.depth;
+    Quad site = {channel, 0, 0, number < g.quads ? (position)g.depth - channel : 0};
+    if (!POINTWISE && site.channels) {
+        site.column = take_digit(&tap, g.tap_columns) * (position)g.columns.dilation;
+        site.row = tap * (position)g.rows.dilation;
+        site.offset += (site.row * g.columns.size + site.column) * g.groups * g.depth;
     }
-    return quad;
+    return site;
 }
 
 // Padding holds the input's zero point.
-INLINE void load_quad(number *into, const global uchar *x, Pixel pixel, Quad quad, Geometry g) {
-    bool is_inside = POINTWISE || ((item)(pixel.top + quad.row) < (item)g.rows.size &&
-                                   (item)(pixel.left + quad.column) < (item)g.columns.size);
-    const global uchar *at = x + (pixel.corner + quad.offset) * INPUT_BYTES;
+INLINE void load_quad(number *into, const global uchar *x, Pixel pixel, Quad site, Geometry g) {
+    bool is_inside = POINTWISE || ((item)(pixel.top + site.row) < (item)g.rows.size &&
+                                   (item)(pixel.left + site.column) < (item)g.columns.size);
+    const global uchar *at = x + (pixel.corner + site.offset) * INPUT_BYTES;
     UNROLLED(step, QUAD_STEPS) into[step] = 0;
 #if QUANTIZED
     uint zero = g.input_zero & 255;
     if (!WHOLE_QUADS) {
-        UNROLLED(i, 4) if (i < quad.channels) into[0] |= (is_inside ? at[i] : zero) << 8 * i;
-    } else if (quad.channels) {
+        UNROLLED(i, 4) if (i < site.channels) into[0] |= (is_inside ? at[i] : zero) << 8 * i;
+    } else if (site.channels) {
         into[0] = is_inside ? *(const global uint *)at : zero * 0x01010101u;
     }
 #else
     const int each = WHOLE_QUADS ? LEAST(4, 16 / INPUT_BYTES) : 1;
-    UNROLLED(part, 4 / each) if (is_inside && part * each < quad.channels) {
+    UNROLLED(part, 4 / each) if (is_inside && part * each < site.channels) {
         Packet packet = load_packet(at + part * each * INPUT_BYTES, each * INPUT_BYTES);
         UNROLLED(i, each) into[part * each + i] = input_in(&packet, i);
     }

@@ -136,7 +136,7 @@ class Lowered:
         ):
             y = stream.empty(out.shape, out.dtype)
         held = [y, *inputs, *(stream.empty((buffer.size,), buffer.dtype) for buffer in program.temporaries)]
-        events = [event for array in held for event in array.events]
+        events = stream.events_of(*held)
         for launch in self.bind(stream, held):
             events = [launch(events)]
         for array in (y, *inputs):
@@ -176,7 +176,7 @@ def _is_dense(name: str, array: Array) -> bool:
     in_order = array.strides == dense or all(
         size == 1 or a == b for size, a, b in zip(array.shape, array.strides, dense, strict=True)
     )
-    return in_order and arrays.locate(array)[1] % 16 == 0
+    return in_order and arrays.locate(array)[2] == 0
 
 
 def as_dense(stream: Stream, array: Array) -> Array:
@@ -192,5 +192,5 @@ def as_dense(stream: Stream, array: Array) -> Array:
 def _can_write(out: Array, x: Array, program: _Program) -> bool:
     if not x.size or (out is x and program.works_in_place):
         return True
-    (x_memory, x_address), (y_memory, y_address) = arrays.locate(x), arrays.locate(out)
+    (x_memory, x_address, _), (y_memory, y_address, _) = arrays.locate(x), arrays.locate(out)
     return x_memory != y_memory or not arrays.overlap(x, x_address, out, y_address)

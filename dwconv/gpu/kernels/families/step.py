@@ -14,7 +14,7 @@ from dwconv.core.epilogue import Epilogue
 from dwconv.core.stages import Buffer, Finish, fixed
 from dwconv.gpu.kernels import epilogue
 from dwconv.gpu.kernels.device import Device, Source
-from dwconv.gpu.kernels.opencl import cl
+from dwconv.gpu.kernels.opencl import cl, set_bytes
 from dwconv.gpu.kernels.tiling import divisor
 
 GROUP = 128
@@ -107,8 +107,7 @@ class Step:
             with self._turn:
                 for index, (memory, _) in enumerate(arrays):
                     kernel.set_arg(index, memory)
-                # `set_arg` tries every other kind before bytes, which takes longer than the launch.
-                kernel._set_arg_buf(len(arrays), offsets)
+                set_bytes(kernel, len(arrays), offsets)
                 kernel.set_arg(len(arrays) + 1, numbers)
                 return cl.enqueue_nd_range_kernel(queue, kernel, (self._grid,), (self.group,), None, wait_for)
         except cl.Error as error:
