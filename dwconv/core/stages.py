@@ -156,6 +156,17 @@ class Transpose(NamedTuple):
     target: Buffer
 
 
+class Gather(NamedTuple):
+    """From (outer, size, inner) to (outer, indices, inner). Every index is in range(size)."""
+
+    outer: int
+    size: int
+    inner: int
+    indices: NDArray[np.int64]
+    source: Buffer
+    target: Buffer
+
+
 class Taps(NamedTuple):
     """One axis of a window. Output i reads `counts[i]` neighbours from `first[i]` on, inside the input."""
 
@@ -365,6 +376,7 @@ class GradWeights(NamedTuple):
 Stage = (
     Map
     | Transpose
+    | Gather
     | Windowed
     | Reduce
     | ArgMax

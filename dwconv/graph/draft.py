@@ -17,10 +17,10 @@ from dwconv.ops.call import operand
 from dwconv.ops.elementwise import number_like
 from dwconv.ops.plan import Plan
 
-_FOLDED = ELEMENTWISE | {"reshape", "squeeze", "transpose", "slice", "pad", "concatenate"}
+_FOLDED = ELEMENTWISE | {"reshape", "squeeze", "transpose", "slice", "pad", "concatenate", "gather"}
 """Their work is no more than their result's size. Any other operator on constants is left for the run."""
 _NODE_BYTES = 1024
-"""A node's cost, folded or not. One operator of a file, such as a gather, may become thousands."""
+"""A node's cost, folded or not. One operator of a file, such as a split, may become thousands."""
 
 
 class Draft:
@@ -98,7 +98,7 @@ class Draft:
 
     def _value(self, role: str, tensor: Any, like: Value | None) -> Value:
         if not isinstance(tensor, Value):
-            if type(tensor) in (int, float) and like is not None:
+            if type(tensor) in (int, float) and like is not None and role != "indices":
                 tensor = number_like(role, tensor, operand(like.name, like.info)).values
             return self.constant(tensor, role)
         if tensor.data is None and self._computed.get(tensor.name) is not tensor:

@@ -20,7 +20,7 @@ from dwconv.graph.operators import OPERATORS
 from dwconv.graph.rescaling import Rescaling, rescaling_of
 from dwconv.ops.call import Call
 
-_ONLY_CONSTANT = ("weights", "bias", "mean", "var", "gamma", "beta", "std")
+_ONLY_CONSTANT = ("weights", "bias", "mean", "var", "gamma", "beta", "std", "indices")
 
 
 @dataclass(eq=False)

@@ -130,7 +130,7 @@ def fully_connected(
 _OWN = (
     *(fully_connected, quantize, dequantize, cast, snap, lookup, prelu, argmax),
     *(rearranging.reshape, rearranging.squeeze, rearranging.transpose, rearranging.pad),
-    *(rearranging.space_to_batch, rearranging.batch_to_space),
+    *(rearranging.space_to_batch, rearranging.batch_to_space, rearranging.gather),
 )
 # DESCRIBERS is filled by importing the modules of `ops`.
 OPERATORS: dict[str, Callable[..., Call]] = {

@@ -8,9 +8,10 @@ import numpy as np
 
 from dwconv.core.arguments import axis_of, integer, is_sequence
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.operators.gather import gather_spec
 from dwconv.core.operators.rearrangement import Moves, rearrange_spec
 from dwconv.core.quantization import Quantization, QuantizationLike, as_quantization
-from dwconv.core.tensor import Tensor
+from dwconv.core.tensor import Tensor, on_host
 from dwconv.ops.call import Call, Operand, cached, operand
 from dwconv.ops.conversion import quantize
 
@@ -65,6 +66,15 @@ def sliced(x: Tensor, index: Sequence[slice]) -> Call:
 
 def _plainest(part: range) -> range:
     return part if len(part) > 1 else range(part[0], part[0] + 1) if part else range(0)
+
+
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Call:
+    """np.take, with constant indices."""
+    values, places = operand("x", x), on_host(operand("indices", indices).array())
+    # The spec is not cached, since the cache would keep any number of indices alive.
+    return Call(
+        gather_spec(values.info, places, axis_of("axis", axis, values.info.shape)), [values], "auto", None
+    )
 
 
 def pad(x: Tensor, padding: Sides, *, value: float = 0.0) -> Call:

@@ -148,8 +148,8 @@ def test_too_much_external_data_is_refused_unread(tmp_path, monkeypatch, extent)
 
 
 def test_a_small_file_cannot_ask_for_many_nodes(tmp_path):
-    add, y = Onnx((1, 1)), "x"
-    for _ in range(10):
-        y = add("ReduceMean", add("Pad", y, [0, 4096, 0, 4096], mode="edge"), axes=[1])
+    add, y = Onnx((3,) * 8, opset=10), "x"
+    for _ in range(5000):
+        y = add("Pad", y, pads=[1] * 8 + [-1] * 8, mode="edge")
     with pytest.raises(ModelError, match="nodes and constants must take at most"):
         dwconv.load(add.save(tmp_path / "model.onnx", y))

@@ -189,6 +189,7 @@ STEPS = [
     lambda g, y, tensors, axis, layout: g.transpose(y, (0, 2, 3, 1)),
     lambda g, y, tensors, axis, layout: g.reshape(y, y.shape[::-1]),
     lambda g, y, tensors, axis, layout: g.pad(y, [(int(own == axis), 0) for own in range(4)]),
+    lambda g, y, tensors, axis, layout: g.gather(y, [-1, 0, 0], axis),
     lambda g, y, tensors, axis, layout: g.slice(y, [slice(None)] * axis + [slice(None, None, -2)]),
 ]
 recipes = st.lists(

@@ -5,6 +5,7 @@ from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
 from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
 from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
 from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
+from dwconv.core.operators.gather import GatherSpec
 from dwconv.core.operators.gradients import GradInputSpec, GradWeightsSpec
 from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
 from dwconv.core.operators.pooling import PoolSpec
@@ -24,6 +25,7 @@ SPECS = (
     FilterTransformSpec,
     FullyConnectedSpec,
     FunctionSpec,
+    GatherSpec,
     GradInputSpec,
     GradWeightsSpec,
     InputTransformSpec,

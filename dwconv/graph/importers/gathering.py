@@ -1,48 +1,50 @@
 """Picking elements along an axis: gather, and the padding that repeats a tensor's own elements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from dwconv.core.arguments import axis_of
 from dwconv.core.errors import ModelError
 from dwconv.graph.draft import Draft
-from dwconv.graph.importers.common import _MOST_NUMBERS, along, computed, data_of, integers
+from dwconv.graph.importers.common import computed, data_of
 from dwconv.graph.nodes import Value
+
+_REPEATED: dict[str, Callable[[Any, int], Any]] = {
+    "edge": lambda place, length: np.clip(place, 0, length - 1),
+    "wrap": lambda place, length: place % length,
+    "reflect": lambda place, length: np.minimum(*np.mod([place, -place], max(2 * length - 2, 1))),
+    "symmetric": lambda place, length: np.minimum(*np.mod([place, -1 - place], 2 * length)),
+}
+"""For each of np.pad's modes, the index of the element that it puts at a place outside an axis."""
 
 
 def gather(graph: Draft, x: Value, indices: Value, axis: int) -> Value:
-    axis, places = axis_of("axis", axis, x.shape), data_of(indices, "indices")
-    shape, length = (*x.shape[:axis], *places.shape, *x.shape[axis + 1 :]), x.shape[axis]
-    if places.size and not -length <= places.min() <= places.max() < length:
-        raise ModelError(f"indices must lie within {length}, got {places.min()} to {places.max()}")
-    if (data := x.data) is not None and x.quant is None:
-        return computed(graph, shape, x.dtype, lambda: data.take(places, axis))
-    listed = [place % length for place in np.ravel(integers(indices, "indices")).tolist()]
-    if listed and listed == list(range(listed[0], listed[-1] + 1)):
-        return graph.reshape(along(graph, x, axis, slice(listed[0], listed[-1] + 1)), shape)
-    return graph.reshape(
-        graph.concatenate([along(graph, x, axis, slice(at, at + 1)) for at in listed], axis), shape
-    )
+    data_of(indices, "indices")
+    return graph.gather(x, indices, axis)
 
 
-def mirror(graph: Draft, x: Value, padding: Sequence[Sequence[int]], mode: str) -> Value:
-    """np.pad's "reflect", "symmetric" or "edge"."""
-    skip = int(mode == "reflect")
+def mirror(graph: Draft, x: Value, padding: Sequence[Sequence[int]], mode: str, once: bool = True) -> Value:
+    """As np.pad. If `once`, no border may be wider than one reflection of x.
+
+    Only the borders are gathered, so that a long signal needs no index for each of its samples.
+    """
+
+    def border(x: Value, axis: int, start: int, stop: int) -> list[Value]:
+        def indices() -> Any:
+            return _REPEATED[mode](np.arange(start, stop), x.shape[axis])
+
+        if start == stop:
+            return []
+        return [graph.gather(x, computed(graph, [stop - start], np.int64, indices), axis)]
+
+    if np.shape(padding) != (len(x.shape), 2):
+        raise ModelError(f"padding must be a pair for each axis of x {x.shape}, got {padding}")
     for axis, (length, (before, after)) in enumerate(zip(x.shape, padding, strict=True)):
-        if (
-            not 0
-            <= min(before, after)
-            <= max(before, after)
-            <= (_MOST_NUMBERS if mode == "edge" else length - skip)
-        ):
-            raise ModelError(f"padding must fit within x {x.shape} to mirror it, got {padding}")
-        if mode == "edge":
-            parts = [slice(0, 1)] * before + [slice(None)] + [slice(length - 1, None)] * after
-        else:
-            first = slice(before + skip - 1, 0 if skip else None, -1)
-            last = slice(-1 - skip, -1 - skip - after, -1)
-            parts = [first] * (before > 0) + [slice(None)] + [last] * (after > 0)
         if before or after:
-            x = graph.concatenate([along(graph, x, axis, part) for part in parts], axis)
+            is_too_wide = once and max(before, after) > length - (mode == "reflect")
+            if min(before, after) < 0 or not length or is_too_wide:
+                raise ModelError(f"padding must fit within x {x.shape} to mirror it, got {padding}")
+            parts = [*border(x, axis, -before, 0), x, *border(x, axis, length, length + after)]
+            x = graph.concatenate(parts, axis)
     return x

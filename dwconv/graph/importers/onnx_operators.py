@@ -131,7 +131,7 @@ def _split(op: Operator) -> list[Value]:
 
 
 def _pad(op: Operator) -> Value:
-    x, mode = op.x, op.insist("mode", "constant", "reflect", "edge")
+    x, mode = op.x, op.insist("mode", "constant", "reflect", "edge", "wrap")
     padding, pads = np.zeros((len(x.shape), 2), np.int64), op.numbers("pads", 1)
     padding[op.numbers("axes", 3) or slice(None)] = np.reshape(pads, (2, -1)).T
     if (padding < 0).any():
@@ -141,7 +141,7 @@ def _pad(op: Operator) -> Value:
     sides, given = np.maximum(padding, 0).tolist(), op.optional(2)
     if mode != "constant":
         op.ignore("value")
-        return gathering.mirror(op.graph, x, sides, mode)
+        return gathering.mirror(op.graph, x, sides, mode, once=False)
     value = (
         op.get("value", 0.0) if given is None or not given.nbytes else data_of(given, "padding values").item()
     )

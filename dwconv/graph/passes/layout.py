@@ -14,7 +14,7 @@ from dwconv.graph.operators import CONVOLUTIONS, ELEMENTWISE
 
 Order = tuple[int, ...]
 _ON_IMAGES = ("pool2d", "resize", "batch_norm", "normalize_planar_yuv", "local_response_norm")
-_ON_AXES = ("concatenate", "softmax", "argmax", "mean", "pad", "slice")
+_ON_AXES = ("concatenate", "softmax", "argmax", "mean", "pad", "slice", "gather")
 
 
 def channels_last(flow: Flow) -> Flow:
@@ -77,6 +77,8 @@ class _Turner:
         operands = node.operands
         rank = max(len(value.shape) for value in operands)
         if any(value.quant is not None and value.quant.axis is not None for value in operands):
+            return None
+        if node.operator == "gather" and len(node.output.shape) != rank:
             return None
         orders = [_inverse(self._stored(value)[1]) for value in operands if value.data is None]
         if node.options.get("layout") == "NCHW" and rank > 2:

@@ -12,6 +12,7 @@ from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
 from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
 from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
 from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
+from dwconv.core.operators.gather import GatherSpec
 from dwconv.core.operators.gradients import GradInputSpec, GradWeightsSpec
 from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
 from dwconv.core.operators.pooling import PoolSpec
@@ -52,6 +53,7 @@ _FORMULAS: dict[type, Callable[..., Any]] = {
     SoftmaxSpec: normalization.softmax,
     ArgMaxSpec: graph_operators.argmax,
     FunctionSpec: graph_operators.function,
+    GatherSpec: graph_operators.gather,
     LookupSpec: graph_operators.lookup,
     QuantizedPreluSpec: graph_operators.prelu,
     QuantizeSpec: graph_operators.quantize,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dwconv.core.backend import Constants
 from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
 from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
+from dwconv.core.operators.gather import GatherSpec
 from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.reference.kernels.activations import activate
 from dwconv.reference.kernels.operands import centred
@@ -36,6 +37,10 @@ def rearrange(spec: RearrangeSpec, constants: Constants, x: NDArray[Any]) -> NDA
     x = x if order is None else x.transpose(order)
     x = x if merge is None else x.reshape(merge)
     return x[tuple(slice(part.start, None if part.stop < 0 else part.stop, part.step) for part in kept or ())]
+
+
+def gather(spec: GatherSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
+    return x.take(spec.indices, spec.axis).reshape(spec.output.shape)
 
 
 def function(spec: FunctionSpec, constants: Constants, *inputs: NDArray[Any]) -> NDArray[Any]:

@@ -16,6 +16,7 @@ from dwconv.core.operators.spec import Spec
 from dwconv.core.stages import Buffer
 from dwconv.cpu.kernels.families import (
     argmax,
+    gather,
     gemm,
     mapping,
     reduce,
@@ -34,6 +35,7 @@ from dwconv.cpu.kernels.steps import Step
 
 _FAMILIES: dict[type, Callable[[Any], list[Step]]] = {
     stages.ArgMax: argmax.steps,
+    stages.Gather: gather.steps,
     stages.Gemm: gemm.steps,
     stages.GradInput: grad_input.steps,
     stages.GradWeights: grad_weights.steps,

@@ -238,19 +238,19 @@ def _look_up_in_sixteenths(table: Value, index: Value) -> Value:
     return found
 
 
-def gather(address: Value, dtype: DType, index: Value) -> Value:
-    """The elements at these int32 indices."""
-    lanes = len(index)
+def gather(address: Value, dtype: DType, index: Value, step: int | None = None) -> Value:
+    """The elements at these int32 indices, which count elements or else steps of 1, 2, 4 or 8 bytes."""
+    lanes, step = len(index), step or dtype.itemsize
     if dtype.itemsize != 4 or TARGET.vector_bits == 128:
         return concatenate(
-            [load(address + index[lane].astype(I64) * dtype.itemsize, dtype, 1) for lane in range(lanes)]
+            [load(address + index[lane].astype(I64) * step, dtype, 1) for lane in range(lanes)]
         )
     if lanes > lanes_of(I32):
-        return concatenate([gather(address, dtype, part) for part in pieces(index, lanes_of(I32))])
+        return concatenate([gather(address, dtype, part, step) for part in pieces(index, lanes_of(I32))])
     name, mask, scale = (
         ("avx512.mask.gather.dpi.512", BOOL, I32) if lanes == 16 else ("avx2.gather.d.d.256", I32, U8)
     )
-    options = constant(address.builder, -1, mask, lanes), constant(address.builder, 4, scale)
+    options = constant(address.builder, -1, mask, lanes), constant(address.builder, step, scale)
     start = pointer(address, llvm_type(U8, None))
     return intrinsic("x86." + name, I32, lanes, opaque(index.like(0)), start, index, *options).view(dtype)
 

@@ -1,4 +1,4 @@
-"""The host's side of map.cl, join.cl and transpose.cl."""
+"""The host's side of map.cl, join.cl, gather.cl and transpose.cl."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ import numpy as np
 
 from dwconv.core.activation import IDENTITY
 from dwconv.core.epilogue import Epilogue
-from dwconv.core.stages import Finish, Map, Transpose, View, fixed
+from dwconv.core.stages import Finish, Gather, Map, Transpose, View, fixed
 from dwconv.gpu.kernels.arrays import UNITS
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.families.step import Step, busy_items, is_wide, lanes_for, longs, radices
@@ -99,6 +99,16 @@ def _join_step(copies: Sequence[Map], device: Device) -> Step:
     sources = [copy.sources[0].buffer for copy in copies]
     buffers = (target.buffer, *(sources * _PARTS)[:_PARTS])
     return Step(device, ["join"], defines, buffers, geometry, _AS_BYTES).over_items(rows * packets)
+
+
+def gather_steps(stage: Gather, device: Device) -> list[Step]:
+    itemsize = stage.source.dtype.itemsize
+    width, nbytes = stage.inner * itemsize, stage.target.size * itemsize
+    unit, wide = lanes_for(1, width), is_wide(stage.source.size * itemsize, nbytes)
+    geometry = longs(nbytes // unit, stage.size) + radices(width // unit, len(stage.indices))
+    buffers = (stage.target, stage.source, fixed(stage.indices.astype(np.int64 if wide else np.int32)))
+    defines = {"INPUT": "UINT8", "UNIT": unit, "WIDE": int(wide)}
+    return [Step(device, ["gather"], defines, buffers, geometry, _AS_BYTES).over_items(-(-nbytes // 16))]
 
 
 def transpose_steps(stage: Transpose, device: Device) -> list[Step]:

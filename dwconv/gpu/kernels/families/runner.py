@@ -11,6 +11,7 @@ from dwconv.core.backend import NO_CONSTANTS, Constants
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.convolution import ConvolutionSpec
+from dwconv.core.operators.gather import GatherSpec
 from dwconv.core.operators.rearrangement import RearrangeSpec
 from dwconv.core.operators.spec import Spec
 from dwconv.core.operators.winograd import InputTransformSpec
@@ -21,7 +22,7 @@ from dwconv.gpu.kernels import arrays, transfer
 from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.families.gradients import grad_input_steps, grad_weights_steps
 from dwconv.gpu.kernels.families.lines import argmax_steps, reduce_steps, softmax_steps
-from dwconv.gpu.kernels.families.mapping import join_steps, map_steps, transpose_steps
+from dwconv.gpu.kernels.families.mapping import gather_steps, join_steps, map_steps, transpose_steps
 from dwconv.gpu.kernels.families.methods import with_method
 from dwconv.gpu.kernels.families.products import product_steps
 from dwconv.gpu.kernels.families.step import Step
@@ -31,6 +32,7 @@ from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_
 
 _FAMILIES: dict[type, Callable[[Any, Device], list[Step]]] = {
     stages.ArgMax: argmax_steps,
+    stages.Gather: gather_steps,
     stages.Gemm: product_steps,
     stages.GradInput: grad_input_steps,
     stages.GradWeights: grad_weights_steps,
@@ -63,7 +65,7 @@ def _program(spec: Spec, device: Device) -> _Program:
 
 
 def _prepare(spec: Spec, device: Device) -> _Program:
-    if not isinstance(spec, (ConcatenateSpec, RearrangeSpec)):  # which only move bytes
+    if not isinstance(spec, (ConcatenateSpec, GatherSpec, RearrangeSpec)):  # which only move bytes
         device.check_dtype(spec.input.dtype)
     chosen = with_method(spec) if isinstance(spec, ConvolutionSpec) else spec
     lowered = [] if 0 in spec.output.shape else list(chosen.lower(*spec.buffers))
