@@ -22,9 +22,11 @@ class Constants:
     A layer shares one Constants among its plans, so a new image size packs nothing.
     """
 
-    def __init__(self, weights: NDArray[Any], bias: NDArray[Any]) -> None:
+    def __init__(self, weights: NDArray[Any], bias: NDArray[Any], shared: bool = False) -> None:
         self.weights = weights
         self.bias = bias
+        self.shared = shared
+        """Others with equal values are likely, as in a model's programs for other sizes."""
         self._packed: BoundedCache[Hashable, Any] = BoundedCache(16)
 
     def packed(self, key: Hashable, pack: Callable[[], Packed]) -> Packed:
@@ -72,12 +74,13 @@ class Place(Protocol):
     def example(self, info: TensorInfo) -> Array | None:
         """For a `Builder`."""
 
-    def empty(self, info: TensorInfo) -> Array: ...
+    def empty(self, info: TensorInfo, lasting: bool = False) -> Array:
+        """A lasting array outlives the run. When it is dropped, its memory is freed and not pooled."""
 
     def view(self, memory: Array, offset: int, info: TensorInfo) -> Array:
         """The bytes of another array from `offset` on, which is a multiple of 64."""
 
-    def receive(self, array: Array) -> Array:
+    def receive(self, array: Array, lasting: bool = False) -> Array:
         """The array itself if launches can read it, or else a copy."""
 
     def to_host(self, array: Array) -> NDArray[Any]: ...
@@ -95,6 +98,9 @@ class Place(Protocol):
 
     def finish(self) -> None:
         """Wait for what was run."""
+
+    def trim(self, everything: bool = False) -> None:
+        """Free what is kept for the sizes of earlier runs, or with `everything` also what serves any size."""
 
 
 Builder = Callable[[Any, Constants, Array | None], Runner]

@@ -23,13 +23,13 @@ class Host:
     def example(self, info: TensorInfo) -> None:
         return None
 
-    def empty(self, info: TensorInfo) -> NDArray[Any]:
+    def empty(self, info: TensorInfo, lasting: bool = False) -> NDArray[Any]:
         return aligned_empty(info.shape, info.dtype)
 
     def view(self, memory: NDArray[Any], offset: int, info: TensorInfo) -> NDArray[Any]:
         return np.ndarray(info.shape, info.dtype, memory, offset)
 
-    def receive(self, array: NDArray[Any]) -> NDArray[Any]:
+    def receive(self, array: NDArray[Any], lasting: bool = False) -> NDArray[Any]:
         return np.asarray(array, order="C")
 
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -52,6 +52,9 @@ class Host:
 
     def finish(self) -> None:
         """Nothing is left running."""
+
+    def trim(self, everything: bool = False) -> None:
+        """The host has no pool."""
 
 
 _HOST = Host()

@@ -3,17 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from dwconv.core.arguments import choice, flag, integer
+from dwconv.core.backend import Place
 from dwconv.core.cache import BoundedCache
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.tensor import Array, Tensor, TensorInfo, join, placed, split
 from dwconv.graph.nodes import Flow, Node, make_node
 from dwconv.graph.operators import PRODUCTS
 from dwconv.graph.passes import optimize
-from dwconv.graph.program import Program, Timing
+from dwconv.graph.program import Arenas, Program, Timing
 from dwconv.ops.backends import BACKENDS, kernels, resolve
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -40,6 +42,7 @@ class Model:
         self._shapes = dict(shapes or {})
         self._flow = _numbered(source.flow(self._shapes))
         self._programs: BoundedCache[tuple[Any, ...], tuple[Flow, Program]] = BoundedCache(8)
+        self._arenas: WeakValueDictionary[Place, Arenas] = WeakValueDictionary()
         self._expected = [(name, info.shape, info.dtype, info.quant) for name, info in self.inputs.items()]
         self._usual: Program | None = None
         """That of the CPU for the model's own shapes. Finding it takes as long as a small layer."""
@@ -139,7 +142,9 @@ class Model:
         if shapes != tuple(value.shape for value in flow.inputs.values()):
             flow = _numbered(self._source.flow(dict(zip(flow.inputs, shapes, strict=True))))
         flow = optimize(flow) if purpose == "run" else _exposed(flow, purpose == "sums")
-        return self._programs.add(key, (flow, Program(flow, backend, place)))
+        if (arenas := self._arenas.get(place)) is None:
+            arenas = self._arenas[place] = Arenas(place)
+        return self._programs.add(key, (flow, Program(flow, backend, place, arenas)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._source, self._backend, self._shapes)

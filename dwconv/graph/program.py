@@ -3,11 +3,12 @@
 import logging
 import statistics
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dwconv.core.backend import Launch, Place
+from dwconv.core.backend import Constants, Launch, Place
 from dwconv.core.operators.convolution import ConvolutionSpec
 from dwconv.core.tensor import Array, TensorInfo
 from dwconv.graph.memory import Block, arrange, most_alive
@@ -34,7 +35,8 @@ class _Step(NamedTuple):
 
 
 class _Workspace(NamedTuple):
-    memory: Array
+    """A program's arrays and launches in one arena."""
+
     table: list[Array]
     """With None for the large inputs and outputs, and for views of them."""
     temporaries: list[list[Array]]
@@ -42,14 +44,29 @@ class _Workspace(NamedTuple):
     """Lists that serve every run, and between them the numbers of the steps that touch a None."""
 
 
-class Program:
-    """Any number of threads may run it. Each takes a workspace, and leaves it for the next."""
+class _Arena(NamedTuple):
+    memory: Array
+    workspaces: "weakref.WeakKeyDictionary[Program, _Workspace]"
 
-    def __init__(self, flow: Flow, backend: str, place: Place) -> None:
+
+class Arenas(list[_Arena]):
+    """A model's idle arenas in one place. They serve all its programs, so a smaller input needs no more."""
+
+    def __init__(self, place: Place) -> None:
+        weakref.finalize(self, place.trim, everything=True).atexit = False
+
+
+class Program:
+    """Any number of threads may run it. Each takes an arena, and leaves it for the next."""
+
+    def __init__(self, flow: Flow, backend: str, place: Place, idle: Arenas) -> None:
+        place.trim()
         self._place, self._storage = place, storage_of(flow, place.small_bytes)
         owners, blocks, outputs = self._storage.owners, self._storage.blocks, self._storage.outputs
         self._constants = {
-            owner: place.receive(owner.data) for owner in set(owners.values()) if owner.data is not None
+            owner: place.receive(owner.data, lasting=True)
+            for owner in set(owners.values())
+            if owner.data is not None
         }
         self._places: dict[tuple[Value, TensorInfo], int] = {}
         self._inputs = [self._place_of(value, value.info) for value in flow.inputs.values()]
@@ -81,11 +98,11 @@ class Program:
         _LOG.debug(
             "%d bytes of activations, of which at most %d are live", self.planned_bytes, self.live_bytes
         )
-        self._idle: list[_Workspace] = []
+        self._idle = idle
 
     def run(self, inputs: Sequence[Array], to_host: bool) -> list[Array]:
         """The outputs in order."""
-        place, (workspace, table, seen) = self._place, self._enter(inputs)
+        place, (arena, workspace, table, seen) = self._place, self._enter(inputs)
         launches = []
         for own in workspace.launches:
             launches += own if type(own) is list else self._bind(own, workspace, table)
@@ -93,21 +110,21 @@ class Program:
         outputs = []
         for index in self._outputs:
             outputs.append(table[index] if workspace.table[index] is None else table[index].copy())
-        self._idle.append(workspace)
+        self._idle.append(arena)
         return [place.to_host(array) for array in outputs] if to_host else outputs
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[Timing]:
         """Each node's median. The nodes run in order, so that the caches hold what they would."""
         times: list[list[float]] = [[] for _ in self._steps]
         for _ in range(runs + 1):
-            workspace, table, seen = self._enter(inputs)
+            arena, workspace, table, seen = self._enter(inputs)
             launches = [self._bind(number, workspace, table) for number in range(len(self._steps))]
             for own, taken in zip(launches, times, strict=True):
                 start = time.perf_counter()
                 self._place.run(own, seen)
                 self._place.finish()
                 taken.append(time.perf_counter() - start)
-            self._idle.append(workspace)
+            self._idle.append(arena)
         return [
             Timing(step.node, step.plan.kernel, statistics.median(taken[1:]) * 1e6)
             for step, taken in zip(self._steps, times, strict=True)
@@ -116,7 +133,10 @@ class Program:
     def _step(self, index: int, node: Node, backend: str) -> _Step:
         call, place = node.call, self._place
         spec = replace(call.spec, packs_once=True) if isinstance(call.spec, ConvolutionSpec) else call.spec
-        plan = Plan(spec, call.constants(), backend, place.example(spec.input))
+        given = call.constants()
+        plan = Plan(
+            spec, Constants(given.weights, given.bias, shared=True), backend, place.example(spec.input)
+        )
         _log(node, plan)
         temporaries = [Block(size, index, index) for size in place.scratch(plan._runner)]
         operands = [self._place_of(node.inputs[item.name], item.info) for item in call.inputs]
@@ -128,13 +148,12 @@ class Program:
     def _is_fixed(self, owner: Value) -> bool:
         return owner in self._storage.blocks or owner in self._constants
 
-    def _enter(self, inputs: Sequence[Array]) -> tuple[_Workspace, list[Array], list[Array]]:
+    def _enter(self, inputs: Sequence[Array]) -> tuple[_Arena, _Workspace, list[Array], list[Array]]:
         """A workspace with the small inputs in it, the whole table, and the arrays that own memory."""
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = self._workspace()
-        place, table, seen = self._place, workspace.table.copy(), [workspace.memory]
+        arena = self._arena()
+        if (workspace := arena.workspaces.get(self)) is None:
+            workspace = arena.workspaces[self] = self._workspace(arena.memory)
+        place, table, seen = self._place, workspace.table.copy(), [arena.memory]
         for index, info in self._large_outputs:
             table[index] = place.empty(info)
             seen.append(table[index])
@@ -146,11 +165,21 @@ class Program:
                 table[index][...] = inputs[number]
         for index, whole, info in self._views:
             table[index] = place.view(table[whole], 0, info)
-        return workspace, table, seen
+        return arena, workspace, table, seen
 
-    def _workspace(self) -> _Workspace:
-        place, blocks = self._place, self._storage.blocks
-        memory, table = place.empty(TensorInfo((self.planned_bytes,), "uint8")), []
+    def _arena(self) -> _Arena:
+        try:
+            arena = self._idle.pop()
+            if arena.memory.size >= self.planned_bytes:
+                return arena
+            del arena  # It is freed before a larger one is allocated.
+        except IndexError:
+            pass
+        memory = self._place.empty(TensorInfo((self.planned_bytes,), "uint8"), lasting=True)
+        return _Arena(memory, weakref.WeakKeyDictionary())
+
+    def _workspace(self, memory: Array) -> _Workspace:
+        place, blocks, table = self._place, self._storage.blocks, []
         for owner, info in self._places:
             if owner in blocks:
                 table.append(place.view(memory, blocks[owner].offset, info))
@@ -165,7 +194,7 @@ class Program:
             ]
             for step in self._steps
         ]
-        workspace = _Workspace(memory, table, temporaries, [])
+        workspace = _Workspace(table, temporaries, [])
         for number, step in enumerate(self._steps):
             if any(table[index] is None for index in (step.result, *step.operands)):
                 workspace.launches.append(number)

@@ -1,8 +1,10 @@
 """One OpenCL device in one context: its limits, its programs and its buffers."""
 
 import functools
+import hashlib
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import resources
@@ -38,6 +40,10 @@ class Source(NamedTuple):
         return self.prelude + "".join(f'#line 1 "{name}.cl"\n{_read(name)}' for name in self.files)
 
 
+class _SharedBuffer(cl.Buffer):  # type: ignore[misc]
+    """Unlike its base, it takes weak references."""
+
+
 class Device:
     def __init__(self, context: Any, device: Any) -> None:
         self.context = context
@@ -61,6 +67,7 @@ class Device:
         self._programs: BoundedCache[Source, Any] = BoundedCache(512)
         self.prepared: BoundedCache[Any, Any] = BoundedCache(512)
         """Launches by their spec. They are kept here, so that they let go of the context with the device."""
+        self._shared: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
         self._building = threading.Lock()
         self._helpers: dict[Source, Any] = {}
         self._launching = threading.Lock()
@@ -105,11 +112,20 @@ class Device:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             return program.build(["-cl-std=CL1.2", "-w", *defines], [self.cl_device])
 
-    def constant(self, values: NDArray[Any]) -> Any:
-        """A read-only buffer with a copy of `values`."""
-        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+    def forget_launches(self) -> None:
+        """Plans keep their own. Built programs stay, since they serve every size and every model."""
+        self.prepared = BoundedCache(512)  # Clearing the old one would upset a thread that is adding to it.
+
+    def constant(self, values: NDArray[Any], shared: bool = False) -> Any:
+        """A read-only buffer with a copy of `values`. Equal shared ones are one, at the cost of a hash."""
+        values, flags = np.ascontiguousarray(values), cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         with self.failing_to(f"allocate {values.nbytes} bytes of weights"):
-            return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(values))
+            if not shared:
+                return cl.Buffer(self.context, flags, hostbuf=values)
+            digest = hashlib.sha256(values.view(np.uint8).data).digest()
+            if (buffer := self._shared.get(digest)) is None:
+                buffer = self._shared[digest] = _SharedBuffer(self.context, flags, hostbuf=values)
+            return buffer
 
     def check_allocation(self, nbytes: int) -> None:
         if nbytes > self.max_allocation:

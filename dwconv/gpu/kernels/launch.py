@@ -2,6 +2,7 @@
 
 import struct
 import threading
+import weakref
 from typing import Any
 
 from dwconv.gpu.kernels import epilogue
@@ -27,7 +28,8 @@ class Launch:
             kernel.set_arg(index, argument)
         # A kernel object holds its arguments, so threads take turns, and those that stay are not set again.
         self._turn = threading.Lock()
-        self._packed: Packed | None = None
+        # The device keeps its launches, and they must not keep a layer's weights.
+        self._packed: weakref.ref[Packed] | None = None
         self._offsets: tuple[int, int] | None = None
 
     def enqueue(
@@ -37,11 +39,11 @@ class Launch:
         kernel = self._kernel
         try:
             with self._turn:
-                if packed is not self._packed:
+                if self._packed is None or packed is not self._packed():
                     self._packed = None
                     kernel.set_arg(_WEIGHTS, packed.weights)
                     kernel.set_arg(_NUMBERS, packed.numbers)
-                    self._packed = packed
+                    self._packed = weakref.ref(packed)
                 if offsets != self._offsets:
                     self._offsets = None
                     set_bytes(kernel, _X_OFFSET, struct.pack("q", offsets[0]))

@@ -10,7 +10,7 @@ from dwconv.core.backend import Place
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.tensor import Array, TensorInfo
 from dwconv.gpu import _fork
-from dwconv.gpu.kernels import arrays, transfer
+from dwconv.gpu.kernels import arrays, staging, transfer
 from dwconv.gpu.kernels.families.runner import as_dense
 from dwconv.gpu.kernels.opencl import cl, cl_array
 from dwconv.gpu.kernels.stream import Stream, c_strides, default_stream, stream_of
@@ -24,8 +24,8 @@ class _Queue:
     def example(self, info: TensorInfo) -> Array:
         return self.view(self.stream.empty((1,), info.dtype), 0, info)
 
-    def empty(self, info: TensorInfo) -> Array:
-        return self.stream.empty(info.shape, info.dtype)
+    def empty(self, info: TensorInfo, lasting: bool = False) -> Array:
+        return self.stream.empty(info.shape, info.dtype, lasting=lasting)
 
     def view(self, memory: Array, offset: int, info: TensorInfo) -> Array:
         strides, start = c_strides(info.shape, info.dtype.itemsize), memory.offset + offset
@@ -33,8 +33,10 @@ class _Queue:
             info.shape, info.dtype, strides, memory.allocator, memory.base_data, start, memory.events
         )
 
-    def receive(self, array: Array) -> Array:
-        if isinstance(array, cl_array.Array) and array.context != self.stream.queue.context:
+    def receive(self, array: Array, lasting: bool = False) -> Array:
+        if not isinstance(array, cl_array.Array):
+            return transfer.upload(self.stream, array, lasting)
+        if array.context != self.stream.queue.context:
             raise ArgumentValueError("the inputs must be in one OpenCL context, got one in another")
         return as_dense(self.stream, array)
 
@@ -61,6 +63,13 @@ class _Queue:
             self.stream.queue.finish()
         except cl.Error as error:
             raise self.stream.device.failure("finish its work", error) from error
+
+    def trim(self, everything: bool = False) -> None:
+        if not _fork.is_cut_off:
+            self.stream.trim()
+            self.stream.device.forget_launches()
+            if everything:
+                staging.release()
 
 
 def place_for(example: Array | None) -> Place:

@@ -173,6 +173,11 @@ def _borrow(device: Device, count: int) -> Iterator[list[Lane]]:
         idle.append(lanes)
 
 
+def release() -> None:
+    """Free the pinned and device buffers that no call is using."""
+    _idle_lanes.cache_clear()
+
+
 @lru_cache(maxsize=4)
 def _idle_lanes(device: Device) -> list[list[Lane]]:
     return []

@@ -14,6 +14,10 @@ from dwconv.gpu.kernels.device import Device
 from dwconv.gpu.kernels.discovery import default_device
 from dwconv.gpu.kernels.opencl import cl, cl_array, cl_tools
 
+_POOL_SLACK = 4
+"""A pool may be this many times the most that was in use at once, which fits the sizes along a network."""
+_SMALL_POOL_BYTES = 16 << 20
+
 # These arguments are private, but without them PyOpenCL checks the others for longer than a small layer runs.
 _HAS_FAST_CONSTRUCTOR = {"_fast", "_size", "_context", "_queue"} <= set(
     inspect.signature(cl_array.Array).parameters
@@ -32,21 +36,46 @@ class Stream:
         in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         # An allocation enqueues a migration, and NVIDIA's driver crashes if that has to wait for an event.
         self._allocating = cl.CommandQueue(queue.context, queue.device)
-        self.pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self._allocating)) if in_order else None
-        self._settled_bytes = 0
+        self._allocate = cl_tools.ImmediateAllocator(self._allocating)
+        self.pool = cl_tools.MemoryPool(self._allocate) if in_order else None
+        self._settled_bytes = self._peak_bytes = 0
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] = ()) -> Array:
-        """A new dense array, in C order unless `strides` say otherwise."""
-        size, device = math.prod(shape), self.device
-        device.check_allocation(size * dtype.itemsize)
+    def empty(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        strides: tuple[int, ...] = (),
+        lasting: bool = False,
+    ) -> Array:
+        """A new dense array, in C order unless `strides` say otherwise. A lasting one is not the pool's."""
+        nbytes, strides = math.prod(shape) * dtype.itemsize, strides or c_strides(shape, dtype.itemsize)
+        self.device.check_allocation(nbytes)
         try:
-            array = self.array(shape, dtype, strides or c_strides(shape, dtype.itemsize), self.pool)
-            if self.pool is not None and (managed := self.pool.managed_bytes) != self._settled_bytes:
+            if lasting and nbytes:
+                array = self.array(shape, dtype, strides, None, self._allocate(nbytes))
                 self._allocating.finish()
-                self._settled_bytes = managed
+                return array
+            array = self.array(shape, dtype, strides, self.pool)
+            if self.pool is not None and self.pool.managed_bytes != self._settled_bytes:
+                self._settle(self.pool)
             return array
         except cl.Error as error:
-            raise device.failure(f"allocate {size * dtype.itemsize} bytes", error) from error
+            raise self.device.failure(f"allocate {nbytes} bytes", error) from error
+
+    def _settle(self, pool: Any) -> None:
+        """A block serves only sizes near its own, so under changing sizes the free ones would pile up."""
+        self._peak_bytes = max(self._peak_bytes, pool.active_bytes)
+        if pool.managed_bytes > max(_POOL_SLACK * self._peak_bytes, _SMALL_POOL_BYTES):
+            pool.free_held()
+        managed = pool.managed_bytes
+        self._allocating.finish()
+        self._settled_bytes = managed
+
+    def trim(self) -> None:
+        """Give the pool's free blocks back to the driver."""
+        if self.pool is not None:
+            self.pool.free_held()
+            self._settled_bytes, self._peak_bytes = -1, 0
 
     def array(
         self,

@@ -32,8 +32,8 @@ def to_host(y: Tensor) -> Tensor:
     return join(values if isinstance(values, np.ndarray) else download("y", values), quant)
 
 
-def upload(stream: Stream, values: NDArray[Any]) -> Array:
-    array = stream.empty(values.shape, values.dtype)
+def upload(stream: Stream, values: NDArray[Any], lasting: bool = False) -> Array:
+    array = stream.empty(values.shape, values.dtype, lasting=lasting)
     if not array.size:
         return array
     source = np.ascontiguousarray(values).reshape(-1).view(np.uint8)

@@ -1,5 +1,6 @@
 """Depthwise weights, converted once to the form that each kernel reads."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from dwconv.gpu.kernels import epilogue
 from dwconv.gpu.kernels.device import Device
 
 
-class Packed(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Packed:
     """Two buffers on a device."""
 
     weights: Any
@@ -65,7 +67,7 @@ def pack(spec: DepthwiseSpec, constants: Constants, family: str, device: Device)
             planes = np.zeros((spec.out_channels, len(weights), filter_pitch(spec)), weights.dtype)
             planes[:, :, : weights.shape[1]] = weights.transpose(2, 0, 1)
             weights = planes
-        return Packed(device.constant(weights), device.constant(numbers))
+        return Packed(device.constant(weights, constants.shared), device.constant(numbers, constants.shared))
 
     return constants.packed((device, family, spec.input.quant, spec.epilogue), upload)
 

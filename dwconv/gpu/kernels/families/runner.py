@@ -8,6 +8,7 @@ import numpy as np
 
 from dwconv.core import stages
 from dwconv.core.backend import NO_CONSTANTS, Constants
+from dwconv.core.cache import BoundedCache
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.operators.concatenation import ConcatenateSpec
 from dwconv.core.operators.convolution import ConvolutionSpec
@@ -59,11 +60,6 @@ class _Program(NamedTuple):
     works_in_place: bool
 
 
-def _program(spec: Spec, device: Device) -> _Program:
-    program: _Program = device.prepared.get(spec) or device.prepared.add(spec, _prepare(spec, device))
-    return program
-
-
 def _prepare(spec: Spec, device: Device) -> _Program:
     if not isinstance(spec, (ConcatenateSpec, GatherSpec, RearrangeSpec)):  # which only move bytes
         device.check_dtype(spec.input.dtype)
@@ -91,7 +87,7 @@ def _steps(spec: Spec, lowered: list[Any], device: Device) -> list[Step]:
 
 
 def _upload(buffers: Sequence[Buffer], constants: Constants, device: Device) -> _Places:
-    return {buffer: (device.constant(buffer.filled(constants)), 0) for buffer in buffers}
+    return {buffer: (device.constant(buffer.filled(constants), constants.shared), 0) for buffer in buffers}
 
 
 class Lowered:
@@ -102,7 +98,8 @@ class Lowered:
         self._spec, self._constants = spec, constants
         on_host = example is None or isinstance(example, np.ndarray)
         device = (default_stream() if on_host else stream_of("x", example)).device
-        program = _program(spec, device)
+        self._programs: BoundedCache[Device, _Program] = BoundedCache(8)
+        program = self._program(device)
         self._uploaded(program, device)
         self.kernel = "+".join(dict.fromkeys(step.name for step in program.steps))
 
@@ -118,7 +115,7 @@ class Lowered:
         return out
 
     def _run_on(self, stream: Stream, inputs: tuple[Array, ...], out: Array | None) -> Array:
-        spec, program = self._spec, _program(self._spec, stream.device)
+        spec, program = self._spec, self._program(stream.device)
         for array in (*inputs, out):
             if (
                 array is not None
@@ -149,11 +146,11 @@ class Lowered:
         return out
 
     def scratch(self, device: Device) -> list[int]:
-        return [buffer.size * buffer.dtype.itemsize for buffer in _program(self._spec, device).temporaries]
+        return [buffer.size * buffer.dtype.itemsize for buffer in self._program(device).temporaries]
 
     def bind(self, stream: Stream, held: Sequence[Array]) -> list[Callable[[Any], Any]]:
         """For the result, the inputs and the temporaries. A launch takes the events to wait for."""
-        program = _program(self._spec, stream.device)
+        program = self._program(stream.device)
         places = {
             buffer: (array.base_data, array.offset)
             for buffer, array in zip((*self._spec.buffers, *program.temporaries), held, strict=True)
@@ -163,6 +160,13 @@ class Lowered:
             partial(step.enqueue, stream.queue, [places[buffer] for buffer in step.buffers])
             for step in program.steps
         ]
+
+    def _program(self, device: Device) -> _Program:
+        if (program := self._programs.get(device)) is None:
+            spec = self._spec
+            program = device.prepared.get(spec) or device.prepared.add(spec, _prepare(spec, device))
+            self._programs.add(device, program)
+        return program
 
     def _uploaded(self, program: _Program, device: Device) -> _Places:
         if not program.constants:
