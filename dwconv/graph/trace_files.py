@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -89,5 +90,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
-    is_text = isinstance(value, np.dtype) or (isinstance(value, float) and not math.isfinite(value))
+    is_text = isinstance(value, (np.dtype, Fraction)) or (
+        isinstance(value, float) and not math.isfinite(value)
+    )
     return str(value) if is_text else value

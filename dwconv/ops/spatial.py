@@ -1,6 +1,7 @@
 """Operators that change the size of a tensor: pooling, the mean and resizing."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import axis_of, choice, flag, is_sequence, per_axis
@@ -8,7 +9,7 @@ from dwconv.core.checks import LAYOUTS, parse_ending
 from dwconv.core.geometry import parse_padding
 from dwconv.core.operators.pooling import POOL_KINDS, Pooling, pool_spec
 from dwconv.core.operators.reduction import mean_spec
-from dwconv.core.operators.resize import BORDERS, METHODS, SAMPLINGS, Resizing, resize_spec
+from dwconv.core.operators.resize import BORDERS, METHODS, Resizing, parse_sampling, resize_spec
 from dwconv.core.quantization import QuantizationLike
 from dwconv.core.tensor import Tensor
 from dwconv.ops.call import Call, cached, operand, operator
@@ -78,7 +79,7 @@ def resize(
     size: int | Sequence[int],
     *,
     method: str = "bilinear",
-    sampling: str = "center",
+    sampling: str | Sequence[Sequence[int | Fraction]] = "center",
     border: str = "edge",
     layout: str = "NHWC",
     out_quant: QuantizationLike | None = None,
@@ -91,12 +92,13 @@ def resize(
     Args:
         method: "bilinear", "nearest", or "area" for the mean of what each output covers.
         sampling: Which points of the two grids meet: "center", "top_left" or "align_corners".
+            Or an exact (start, step) for the rows and for the columns: output i lies at start + i * step.
         border: What bilinear reads outside `x`: the "edge", or a "constant" 0.
     """
     resizing = Resizing(
         per_axis("size", size, 2),
         choice("method", method, METHODS),
-        choice("sampling", sampling, SAMPLINGS),
+        parse_sampling(sampling),
         choice("border", border, BORDERS),
     )
     image, ending = operand("x", x), parse_ending(None, out_quant, rounding)

@@ -1,10 +1,15 @@
 """Resizing."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from fractions import Fraction
+from numbers import Rational
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dwconv.core.arguments import choice, is_sequence
 from dwconv.core.checks import Ending, check_result_size, epilogue_of
 from dwconv.core.errors import ArgumentValueError
 from dwconv.core.operators.spec import Image, Spec, Stages
@@ -19,13 +24,46 @@ MAX_SIDE = 2**24
 """Up to here float32 holds every index."""
 
 
+class Grid(NamedTuple):
+    """Output i of an axis lies at start + i * step in the input."""
+
+    start: Fraction
+    step: Fraction
+
+    def positions(self, count: int) -> tuple[NDArray[Any], int]:
+        """Their numerators and their one denominator, in Python's integers if int64 could overflow."""
+        denominator = math.lcm(self.start.denominator, self.step.denominator)
+        start, step = (int(part * denominator) for part in self)
+        fits = max(abs(start) + count * abs(step), denominator) < 2**62
+        return start + step * np.arange(count, dtype=np.int64 if fits else object), denominator
+
+
+def parse_sampling(sampling: Any) -> str | tuple[Grid, ...]:
+    if not is_sequence(sampling):
+        return choice("sampling", sampling, SAMPLINGS)
+    grids = tuple(
+        Grid(*(Fraction(int(part.numerator), int(part.denominator)) for part in pair))
+        for pair in sampling
+        if is_sequence(pair) and len(pair) == 2 and all(isinstance(part, Rational) for part in pair)
+    )
+    if not len(grids) == len(sampling) == 2 or min(grid.step for grid in grids) < 0:
+        raise ArgumentValueError(
+            f"sampling must be one of {SAMPLINGS}, or (start, step) for the rows and for the columns, as "
+            f"integers or Fractions with step >= 0, got {sampling!r}"
+        )
+    return grids
+
+
 class Resizing(NamedTuple):
     """The arguments, each checked alone."""
 
     size: tuple[int, ...]
     method: str
-    sampling: str
+    sampling: str | tuple[Grid, ...]
     border: str
+
+    def sampling_along(self, axis: int) -> str | Grid:
+        return self.sampling if isinstance(self.sampling, str) else self.sampling[axis]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +75,8 @@ class ResizeSpec(Spec):
         image, resizing = self.image, self.resizing
         taps = {"nearest": _nearest, "bilinear": _bilinear, "area": _area}[resizing.method]
         rows, columns = (
-            taps(*sizes, resizing) for sizes in zip((image.rows, image.columns), resizing.size, strict=True)
+            taps(size, resizing.size[axis], resizing.sampling_along(axis), resizing.border)
+            for axis, size in enumerate((image.rows, image.columns))
         )
         stage = over_pixels(self, "weighted", image, rows, columns, y, x)
         if resizing.method == "nearest":
@@ -46,37 +85,38 @@ class ResizeSpec(Spec):
             yield stage
 
 
-def _nearest(size: int, out: int, resizing: Resizing) -> Taps:
-    return nearest_taps(size, out, resizing.sampling)
+def _nearest(size: int, out: int, sampling: str | Grid, _border: str) -> Taps:
+    return Taps(size, nearest_indices(size, out, sampling), np.ones(out, np.int64), np.ones((out, 1)))
 
 
-def nearest_taps(size: int, out: int, sampling: str) -> Taps:
-    """In float32, as LiteRT and PyTorch have it."""
-    corners = sampling == "align_corners" and out > 1
-    ratio = np.float32(size - corners) / np.float32(out - corners)
-    positions = (np.arange(out, dtype=np.float32) + np.float32(0.5 * (sampling == "center"))) * ratio
-    first = np.floor(positions.astype(np.float64) + 0.5 * corners).astype(np.int64)
-    return Taps(size, np.minimum(first, size - 1), np.ones(out, np.int64), np.ones((out, 1)))
+def nearest_indices(size: int, out: int, sampling: str | Grid) -> NDArray[np.int64]:
+    """A grid is exact. The named samplings work in float32, as LiteRT and PyTorch do."""
+    if isinstance(sampling, Grid):
+        indices = np.floor_divide(*sampling.positions(out))
+    else:
+        corners = sampling == "align_corners" and out > 1
+        ratio = np.float32(size - corners) / np.float32(out - corners)
+        positions = (np.arange(out, dtype=np.float32) + np.float32(0.5 * (sampling == "center"))) * ratio
+        indices = np.floor(positions.astype(np.float64) + 0.5 * corners)
+    return np.asarray(np.clip(indices, 0, size - 1), np.int64)
 
 
-def _bilinear(size: int, out: int, resizing: Resizing) -> Taps:
+def _bilinear(size: int, out: int, sampling: str | Grid, border: str) -> Taps:
     """Positions are exact fractions, so a tap of weight 0 is never read."""
-    index = np.arange(out)
-    numerators, denominator = {
-        "center": ((2 * index + 1) * size - out, 2 * out),
-        "top_left": (index * size, out),
-        "align_corners": (index * (size - 1), max(out - 1, 1)),
-    }[resizing.sampling]
-    if resizing.border == "edge":
-        numerators = np.clip(numerators, 0, (size - 1) * denominator)
-    first, rest = np.divmod(numerators, denominator)
-    weights = np.stack([denominator - rest, rest], axis=1) / denominator
+    if not isinstance(sampling, Grid):
+        step = Fraction(size - 1, max(out - 1, 1)) if sampling == "align_corners" else Fraction(size, out)
+        sampling = Grid((step - 1) / 2 * (sampling == "center"), step)
+    numerators, denominator = sampling.positions(out)
+    first, rest = numerators // denominator, numerators % denominator
+    if border == "edge":
+        first, rest = np.clip(first, 0, size - 1).astype(np.int64), rest * ((first >= 0) & (first < size - 1))
+    weights = (np.stack([denominator - rest, rest], axis=1) / denominator).astype(np.float64)
     count = np.where((rest > 0) & (first >= 0) & (first + 1 < size), 2, 1)
     weights[first < 0, 0] = weights[first < 0, 1]
     return Taps(size, np.maximum(first, 0), count, weights)
 
 
-def _area(size: int, out: int, resizing: Resizing) -> Taps:
+def _area(size: int, out: int, _sampling: str | Grid, _border: str) -> Taps:
     """In units of 1 / out of an input pixel, output i covers [i * size, (i + 1) * size)."""
     starts = np.arange(out) * size
     first = starts // out
@@ -94,6 +134,10 @@ def resize_spec(x: TensorInfo, resizing: Resizing, layout: str, ending: Ending) 
     epilogue, image = epilogue_of(x, ending, x.quant), Image.of(x, layout)
     if resizing.method == "area" and resizing.sampling != "center":
         raise ArgumentValueError(f"sampling must be 'center' for method 'area', got {resizing.sampling!r}")
+    if resizing.method == "bilinear" and resizing.border != "edge" and not isinstance(resizing.sampling, str):
+        raise ArgumentValueError(
+            f"border must be 'edge' if sampling gives positions, got {resizing.border!r}"
+        )
     if max(resizing.size) > MAX_SIDE:
         raise ArgumentValueError(f"size must be at most 2**24 a side, got {resizing.size}")
     shape = image._replace(rows=resizing.size[0], columns=resizing.size[1]).shape

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dwconv.core.backend import Constants
 from dwconv.core.operators.pooling import PoolSpec
 from dwconv.core.operators.reduction import MeanSpec
-from dwconv.core.operators.resize import ResizeSpec, Resizing
+from dwconv.core.operators.resize import Grid, ResizeSpec, Resizing
 from dwconv.reference.kernels.operands import centred, from_nhwc, reals, to_nhwc, windows_of
 from dwconv.reference.kernels.requantization import (
     FIXED_POINT_RULES,
@@ -70,12 +70,12 @@ def resize(spec: ResizeSpec, constants: Constants, x: NDArray[Any]) -> NDArray[A
     resizing, is_nearest = spec.resizing, spec.resizing.method == "nearest"
     values = centred(x, spec.input) if is_nearest else reals(x, spec.input)
     for name, out in zip("HW", resizing.size, strict=True):
-        axis = spec.image.axes.index(name)
+        axis, sampling = spec.image.axes.index(name), resizing.sampling_along("HW".index(name))
         lines = np.moveaxis(values, axis, 0)
         resized = np.empty((out, *lines.shape[1:]), lines.dtype)
         for index in range(out):
             resized[index] = sum(
-                weight * lines[at] for at, weight in _mix(index, len(lines), out, resizing).items()
+                weight * lines[at] for at, weight in _mix(index, len(lines), out, sampling, resizing).items()
             )
         values = np.moveaxis(resized, 0, axis)
     return (
@@ -85,11 +85,18 @@ def resize(spec: ResizeSpec, constants: Constants, x: NDArray[Any]) -> NDArray[A
     )
 
 
-def _mix(index: int, size: int, out: int, resizing: Resizing) -> dict[int, float]:
+def _mix(index: int, size: int, out: int, sampling: str | Grid, resizing: Resizing) -> dict[int, float]:
     """The inputs of one output along an axis, with their weights."""
-    corners = resizing.sampling == "align_corners"
+    corners = sampling == "align_corners"
     ratio: Fraction = Fraction(size - 1, max(out - 1, 1)) if corners else Fraction(size, out)
-    half = Fraction(resizing.sampling == "center", 2)
+    half = Fraction(sampling == "center", 2)
+    centre = (
+        sampling.start + index * sampling.step
+        if isinstance(sampling, Grid)
+        else (index + half) * ratio - half
+    )
+    if resizing.method == "nearest" and isinstance(sampling, Grid):
+        return {min(max(math.floor(centre), 0), size - 1): 1}
     if resizing.method == "nearest":
         position = np.asarray(np.float32(index + half) * np.float32(ratio))
         return {min(int(away(position) if corners else position), size - 1): 1}
@@ -99,7 +106,6 @@ def _mix(index: int, size: int, out: int, resizing: Resizing) -> dict[int, float
             at: float((min(Fraction(at + 1), end) - max(Fraction(at), start)) / ratio)
             for at in range(math.floor(start), math.ceil(end))
         }
-    centre: Fraction = (index + half) * ratio - half
     if resizing.border == "edge":
         centre = Fraction(0) if centre < 0 else Fraction(size - 1) if centre > size - 1 else centre
     return {
