@@ -76,9 +76,11 @@ def check_operand(name: str, x: TensorInfo) -> None:
     refuse_bfloat16(name, x)
     if x.quant is None:
         if x.dtype not in FLOATS:
+            advice = "wrap quantized values as QTensor(values, scale, zero_point), or " * (x.dtype in BYTES)
+            advice += "convert with .astype('float32')"
             raise ArgumentTypeError(
-                f"{name} must be float16, float32, float64 or a QTensor, got {x.dtype}: wrap quantized "
-                "values as QTensor(values, scale, zero_point), or convert with .astype('float32')"
+                f"{name} must be float16, float32, float64 or 8-bit quantized, got plain {x.dtype}"
+                + f": {advice}" * (x.dtype.kind in "biuf")
             )
     elif x.dtype not in BYTES:
         raise ArgumentTypeError(f"quantized {name} must be uint8 or int8, got {x.dtype}")
@@ -117,9 +119,11 @@ def product_epilogue(x: TensorInfo, weights: TensorInfo, ending: Ending) -> Epil
         if weights.dtype.kind not in "biu" and not is_float(weights.dtype):
             raise ArgumentTypeError(f"weights must hold real numbers, got {weights.dtype}")
         return _float_epilogue("x", x, ending)
-    if weights.quant is None:
-        raise ArgumentTypeError(f"weights must be a QTensor when x is one, got plain {weights.dtype}")
     check_operand("x", x)
+    if weights.quant is None:
+        raise ArgumentTypeError(
+            f"weights must be a QTensor of uint8 or int8 when x is one, got plain {weights.dtype}"
+        )
     if weights.dtype not in BYTES:
         raise ArgumentTypeError(f"quantized weights must be uint8 or int8, got {weights.dtype}")
     return quantized_epilogue(x.dtype, *ending)

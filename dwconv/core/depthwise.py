@@ -58,7 +58,7 @@ def parse_options(
     rounding: Any,
 ) -> DepthwiseOptions:
     if weights_layout is not None:
-        choice("weights_layout", weights_layout, WEIGHTS_LAYOUTS if rank == 2 else ("torch",))
+        choice("weights_layout", weights_layout, WEIGHTS_LAYOUTS[rank])
     ending = parse_ending(activation, out_quant, rounding, accumulates=True)
     return DepthwiseOptions(
         per_axis("stride", stride, rank),

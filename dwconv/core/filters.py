@@ -11,7 +11,10 @@ from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import TensorInfo
 
 # One letter per axis: H and W are the kernel's, O is the output channel c * M + m, and 1 has length 1.
-WEIGHTS_LAYOUTS = {"tf": "HWCM", "tflite": "1HWO", "torch": "O1HW"}
+WEIGHTS_LAYOUTS = {
+    1: {"torch": "O1W", "flax": "W1O"},
+    2: {"tf": "HWCM", "tflite": "1HWO", "torch": "O1HW", "flax": "HW1O"},
+}
 _PLAIN = {"NHWC": "HWO", "NCHW": "OHW", "NWC": "WO", "NCW": "OW"}
 _AXIS_NAMES = {"H": "KH", "W": "KW", "O": "C*M", "C": "C", "M": "M", "1": "1"}
 
@@ -50,14 +53,17 @@ def read_filters(
     """The one reading of weights of this shape that suits the input's channels."""
     if 0 in shape:
         raise ArgumentValueError(f"weights must have no empty axis, got shape {shape}")
-    named = WEIGHTS_LAYOUTS if "H" in layout else {"torch": "O1W"}
+    named = WEIGHTS_LAYOUTS[len(layout) - 2]
     forms = {weights_layout: named[weights_layout]} if weights_layout else {layout: _PLAIN[layout], **named}
+    if not weights_layout:
+        del forms["flax"]  # It is never guessed, since shapes that have one meaning would gain a second.
     readings = {name: found for name, axes in forms.items() if (found := _read(shape, axes, channels))}
     if not readings:
         expected = " or ".join(f"{_spell(axes)} for {name!r}" for name, axes in forms.items())
+        fitting = " or ".join(repr(name) for name, axes in named.items() if _read(shape, axes, channels))
         raise ArgumentValueError(
             f"weights must have shape {expected}, where x has C={channels} channels "
-            f"in layout {layout!r}; got {shape}"
+            f"in layout {layout!r}; got {shape}" + (fitting and f", which fits weights_layout={fitting}")
         )
     if multiplier is not None:
         held = " or ".join(sorted({str(found.shape[2] // channels) for found in readings.values()}))

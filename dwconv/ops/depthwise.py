@@ -49,8 +49,8 @@ def depthwise_conv2d(
         ceil_mode: Round the output's size up, unless the last window would start past the input's end.
         padding_mode: np.pad's "constant", "reflect", "symmetric", "edge" or "wrap".
         layout: "NHWC" or "NCHW".
-        weights_layout: "tf" (KH, KW, C, M), "tflite" (1, KH, KW, C*M) or "torch" (C*M, 1, KH, KW).
-            Needed only where the shape can be read in two ways.
+        weights_layout: "tf" (KH, KW, C, M), "tflite" (1, KH, KW, C*M), "torch" (C*M, 1, KH, KW) or "flax"
+            (KH, KW, 1, C*M). Needed for "flax", and where the shape can be read in two ways.
         activation: A name such as "relu6", or an `Activation`.
         out_quant: The result's (scale, zero_point) when `x` is quantized, or "int32" for the accumulators.
         rounding: Whose 8-bit results to match: "tflite", "onnx", "acl", "acl-float" or "tflite-single".
@@ -90,7 +90,8 @@ def depthwise_conv1d(
 
     Args:
         x: (N, W, C) or (N, C, W), with or without the batch axis.
-        weights: (K, C*M) under NWC, (C*M, K) under NCW, or PyTorch's (C*M, 1, K) under either.
+        weights: (K, C*M) under NWC, (C*M, K) under NCW, or three axes under either.
+        weights_layout: "torch" (C*M, 1, K), which is the default for three axes, or "flax" (K, 1, C*M).
         padding: "valid", "same", "causal", an int or (left, right).
         layout: "NWC" or "NCW".
     """

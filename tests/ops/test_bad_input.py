@@ -190,3 +190,10 @@ def test_the_largest_padding_is_accepted():
 def test_huge_strides_work(compiled_backend, options):
     y = convolve(compiled_backend, floats(1, 3, 3, 4), floats(3, 3, 4), **options)
     assert y[0, :, 0, 0].tolist() == ([0, 9, 0] if "padding" in options else [9])
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32", "complex64"])
+def test_a_type_that_no_qtensor_holds_is_not_sent_there(dtype):
+    with pytest.raises(TypeError, match=f"got plain {dtype}") as caught:
+        dwconv.depthwise_conv2d(np.ones((3, 3, 2), dtype), np.ones((3, 3, 2), "f4"))
+    assert "QTensor" not in str(caught.value)

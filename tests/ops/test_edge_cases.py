@@ -220,3 +220,12 @@ def test_a_pair_of_products_does_not_saturate_at_16_bits(backend, shape):
     assert (
         convolve(backend, QTensor(x, 1.0), QTensor(weights, 1.0), out_quant="int32").values.item() == -32850
     )
+
+
+def test_flaxs_weights_are_read_as_such_only_by_name(backend):
+    x, weights = np.arange(160, dtype="f4").reshape(1, 40, 4), np.arange(32, dtype="f4").reshape(8, 1, 4)
+    expected = np.einsum("nwck,kc->nwc", np.lib.stride_tricks.sliding_window_view(x, 8, 1), weights[:, 0])
+    options = {"weights_layout": "flax", "backend": backend}
+    np.testing.assert_array_equal(dwconv.depthwise_conv1d(x, weights, **options), expected, strict=True)
+    np.testing.assert_array_equal(dwconv.depthwise_conv2d(x[None], weights[None], **options)[0], expected)
+    assert dwconv.depthwise_conv1d(x, weights, backend="reference").shape == (1, 37, 8)

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from dwconv.core.activation import IDENTITY, Activation
-from dwconv.core.checks import FLOATS, Ending, check_operand, check_result_size, epilogue_of, refuse_bfloat16
+from dwconv.core.checks import (
+    BYTES,
+    FLOATS,
+    Ending,
+    check_operand,
+    check_result_size,
+    epilogue_of,
+    refuse_bfloat16,
+)
 from dwconv.core.epilogue import Epilogue, scaled_by
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.operators.spec import Spec, Stages
@@ -102,8 +110,8 @@ def arithmetic_spec(
             )
         if ending.activation != IDENTITY or ending.out_quant is not None:
             raise ArgumentValueError(
-                f"activation and out_quant must be None for plain {a.dtype}: "
-                "wrap quantized values as QTensors"
+                f"activation and out_quant must be None for plain {a.dtype}"
+                + ": wrap quantized values as QTensors" * (a.dtype in BYTES)
             )
         epilogue = Epilogue(a.dtype, IDENTITY)
     elif not saturates:
