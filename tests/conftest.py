@@ -34,7 +34,9 @@ def compiled_backend(request):
 def models():
     if not os.environ.get("DWCONV_MODELS"):
         pytest.skip("DWCONV_MODELS does not name a folder of models")
-    return Path(os.environ["DWCONV_MODELS"])
+    folder = Path(os.environ["DWCONV_MODELS"])
+    assert folder.is_dir(), f"DWCONV_MODELS names {folder}, which is no folder"
+    return folder
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -121,7 +121,8 @@ class Draft:
         self._allowance -= nbytes
         if self._allowance < 0:
             raise ModelError(
-                "its nodes and constants must take at most 64 MiB and 16 times the file's size, got more"
+                "its nodes and constants must take at most 64 MiB, 16 times the file's size "
+                "and 64 bytes for each element of the inputs, got more"
             )
 
     def _unused(self, name: str) -> str:

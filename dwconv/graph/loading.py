@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from dwconv.core.arguments import choice, is_sequence
 from dwconv.core.errors import ArgumentTypeError, BackendUnavailableError, ModelError
@@ -12,6 +13,7 @@ from dwconv.core.tensor import TensorInfo
 from dwconv.graph.importers.reader import Reader
 from dwconv.graph.model import Model
 from dwconv.ops.backends import BACKENDS
+from dwconv.runtime.system import import_whole
 
 MAX_FILE_BYTES = 2**31 - 1
 
@@ -66,14 +68,12 @@ def _open(path: Path, outputs: list[str] | None, rounding: str | None) -> Reader
         raise ModelError("this is a Git LFS pointer, not the model: fetch it with `git lfs pull`")
     try:
         if start[4:8] == b"TFL3":
-            from dwconv.graph.importers.tflite_file import TfliteFile
-
-            return TfliteFile(path.read_bytes(), outputs, rounding)
+            importer = import_whole("dwconv.graph.importers.tflite_file")
+            return cast(Reader, importer.TfliteFile(path.read_bytes(), outputs, rounding))
         if path.suffix.lower() == ".tflite":
             raise ModelError(f"a TFLite file has the mark 'TFL3' at byte 4, got {start[4:8]!r}")
-        from dwconv.graph.importers.onnx_file import OnnxFile
-
-        return OnnxFile.read(path, outputs, rounding)
+        importer = import_whole("dwconv.graph.importers.onnx_file")
+        return cast(Reader, importer.OnnxFile.read(path, outputs, rounding))
     except ModuleNotFoundError as error:
         raise BackendUnavailableError(
             f"loading a model needs the package {error.name}: pip install 'dwconv[models]'"

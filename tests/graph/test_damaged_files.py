@@ -8,6 +8,7 @@ import pytest
 
 import dwconv
 from dwconv.core.errors import ModelError
+from dwconv.graph.draft import Draft
 from tests.graph.files import Onnx, random, small_onnx_network, small_tflite_network
 
 FORMATS = {"onnx": small_onnx_network, "tflite": small_tflite_network}
@@ -140,16 +141,26 @@ def test_too_much_external_data_is_refused_unread(tmp_path, monkeypatch, extent)
     path.write_bytes(model.SerializeToString())
     with (tmp_path / "weights.bin").open("wb") as sparse:
         sparse.truncate(2**31 + 1)
-    monkeypatch.setattr(
-        onnx.external_data_helper, "load_external_data_for_tensor", lambda *_: pytest.fail("it was read")
-    )
+    monkeypatch.setattr(np, "fromfile", lambda *_, **__: pytest.fail("it was read"))
     with pytest.raises(ModelError, match="at most 2147483648 bytes of external data, got 2147483649"):
         dwconv.load(path)
 
 
+@pytest.mark.slow
 def test_a_small_file_cannot_ask_for_many_nodes(tmp_path):
     add, y = Onnx((3,) * 8, opset=10), "x"
     for _ in range(5000):
         y = add("Pad", y, pads=[1] * 8 + [-1] * 8, mode="edge")
     with pytest.raises(ModelError, match="nodes and constants must take at most"):
         dwconv.load(add.save(tmp_path / "model.onnx", y))
+
+
+@pytest.mark.parametrize("error", [KeyError, IndexError, TypeError, ValueError, AttributeError])
+def test_a_bug_of_ours_is_not_blamed_on_the_file(path, monkeypatch, error):
+    def broken(*_, **__):
+        raise error("ours")
+
+    monkeypatch.setattr(Draft, "apply", broken)
+    with pytest.raises(error, match="ours") as caught:
+        dwconv.load(path)
+    assert not isinstance(caught.value, dwconv.DwconvError)

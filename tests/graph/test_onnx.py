@@ -1,31 +1,14 @@
 """The ONNX importer, against the `onnx` package's own cases and its evaluator."""
 
 import pickle
-import warnings
 
 import numpy as np
-import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import dwconv
 from dwconv.core.errors import ModelError
-from dwconv.graph.importers.onnx_operators import TRANSLATIONS
 from tests.graph.files import Onnx, random, small_onnx_network
-
-# Their cases feed what we only take as a constant.
-ONLY_CONSTANT = {
-    "Ceil",
-    "Floor",
-    "Where",
-    "Equal",
-    "Mod",
-    "Range",
-    "Tile",
-    "Expand",
-    "ConstantOfShape",
-    "ReduceProd",
-}
 
 
 @pytest.fixture
@@ -37,46 +20,6 @@ def assert_as_onnx(path, x, backend="reference", model=None):
     results = (model or dwconv.load(path, backend)).run({"x": x}).values()
     for result, expected in zip(results, ReferenceEvaluator(str(path)).run(None, {"x": x}), strict=True):
         np.testing.assert_allclose(result, expected, 1e-5, 1e-5, strict=True)
-
-
-def _array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
-
-
-def test_each_of_onnxs_cases_is_right_or_refused(path):
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
-    passed = set()
-    # Older releases of `onnx` expect there what ONNX Runtime and newer ones do not give.
-    for case in (case for case in cases if case.name != "test_resize_downsample_scales_linear_align_corners"):
-        model = onnx.ModelProto.FromString(case.model.SerializeToString())
-        kinds = {node.op_type for node in model.graph.node}
-        inputs, outputs = ([_array(value) for value in part] for part in case.data_sets[0])
-        if len(model.graph.node) > 30 or not all(isinstance(x, (np.ndarray, np.generic)) for x in inputs):
-            continue
-        variables = 0 if kinds <= ONLY_CONSTANT else 1
-        for entry, values in list(zip(model.graph.input, inputs, strict=True))[variables:]:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), entry.name))
-        onnx.save(model, path)
-        try:
-            loaded = dwconv.load(path, "reference")
-            results = loaded.run(dict(zip(loaded.inputs, inputs, strict=False)))
-        except ModelError:
-            continue
-        for result, expected in zip(results.values(), outputs, strict=True):
-            tolerance = 2e-3 if result.dtype == np.float16 else 1e-5
-            np.testing.assert_allclose(
-                result, expected, max(case.rtol, tolerance), tolerance, err_msg=case.name, strict=True
-            )
-        passed |= kinds
-    assert passed >= TRANSLATIONS.keys() | {
-        "QuantizeLinear",
-        "DequantizeLinear",
-        "QLinearConv",
-        "QLinearMatMul",
-    }
 
 
 def test_a_small_network(backend, path):
@@ -185,3 +128,61 @@ def test_every_missing_operator_is_named_at_once(path):
 def test_bad_options(path, options, message):
     with pytest.raises(dwconv.DwconvError, match=message):
         dwconv.load(small_onnx_network(path), **options)
+
+
+@pytest.mark.parametrize(("value", "total"), [(0.25, 16384), (0, 0)])
+def test_a_float16_sum_does_not_overflow_on_the_way(backend, path, value, total):
+    add = Onnx((256, 256), "float16")
+    add.save(path, add("ReduceSum", "x", keepdims=0))
+    assert dwconv.load(path, backend)(np.full((256, 256), value, "f2")) == total
+
+
+@pytest.mark.parametrize(("attributes", "dtype"), [({}, "f2"), ({"output_dtype": 1}, "f4")])
+def test_float16_scales_along_an_axis(path, attributes, dtype):
+    add = Onnx((2, 2), dtype, opset=23)
+    weights = add("DequantizeLinear", np.int8([[1, 2], [3, 4]]), np.float16([0.5, 2]), axis=1, **attributes)
+    result = dwconv.load(add.save(path, add("Add", "x", weights)), "reference")(np.zeros((2, 2), dtype))
+    np.testing.assert_array_equal(result, np.array([[0.5, 4], [1.5, 8]], dtype), strict=True)
+
+
+@pytest.mark.parametrize(("pads", "expected"), [([-4, 2], [9]), ([2, -4], [9]), ([-1, 1], [2, 3, 9])])
+def test_negative_padding_may_reach_into_the_other_side(path, pads, expected):
+    add = Onnx((3,))
+    add.save(path, add("Pad", "x", pads, np.float32(9)))
+    assert dwconv.load(path, "reference")(np.float32([1, 2, 3])).tolist() == expected
+
+
+def test_zeros_like_a_4k_image(path):
+    add = Onnx(shape := (1, 3, 2160, 3840))
+    add.save(path, add("Add", "x", add("ConstantOfShape", add("Shape", "x"))))
+    assert [info.shape for info in dwconv.load(path).outputs.values()] == [shape]
+
+
+def test_a_size_of_0_is_no_open_axis(backend, path):
+    add = Onnx((2, 0))
+    add.save(path, add("Concat", add("Relu", "x"), random(2, 3), axis=1))
+    assert dwconv.load(path).open_axes == {"x": ()}
+    assert_as_onnx(path, random(2, 0), backend)
+
+
+def test_an_open_length_under_a_long_window(path):
+    add = Onnx((1, 1, "length"))
+    add.save(path, add("Conv", "x", random(2, 1, 400) / 20, strides=[160]))
+    assert_as_onnx(path, random(1, 1, 1000))
+
+
+def test_external_data_behind_links_as_in_hugging_faces_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir(), snapshot.mkdir()
+    whole = small_onnx_network(tmp_path / "whole.onnx")
+    path = small_onnx_network(
+        snapshot / "m.onnx", save_as_external_data=True, location="data", size_threshold=64
+    )
+    for index, name in enumerate(["m.onnx", "data"]):
+        (snapshot / name).rename(blobs / str(index))
+        (snapshot / name).symlink_to(f"../blobs/{index}")
+    assert_as_onnx(whole, random(1, 3, 12, 12), model=dwconv.load(path, "reference"))
+    (blobs / "1").rename(tmp_path / "elsewhere")
+    (blobs / "1").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(ModelError, match="must lie within the model's folder"):
+        dwconv.load(path)

@@ -1,5 +1,6 @@
 """Translations that both formats need."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.activation import Activation
-from dwconv.core.arguments import axis_of
+from dwconv.core.arguments import axis_of, integer
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
-from dwconv.core.quantization import Quantization
+from dwconv.core.quantization import INTEGER_RANGES, Quantization
 from dwconv.core.tensor import join
 from dwconv.graph.draft import Draft
 from dwconv.graph.importers.reader import check_count, checked_info
@@ -34,6 +35,32 @@ def integers(value: Value, what: str) -> Any:
     return np.atleast_1d(data).tolist()
 
 
+def vector(value: Value, what: str) -> list[int]:
+    if len(value.shape) > 1:
+        raise ModelError(f"{what} must be a list of integers, got shape {value.shape}")
+    return list(integers(value, what))
+
+
+def single(value: Value, what: str) -> Any:
+    if (data := data_of(value, what)).size != 1:
+        raise ModelError(f"{what} must be single numbers, got shape {data.shape}")
+    return data.item()
+
+
+def shape_of(value: Value, what: str, axes: int) -> tuple[int, ...]:
+    if len(value.shape) != axes:
+        raise ModelError(f"{what} must have {axes} axes, got shape {value.shape}")
+    return value.shape
+
+
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """As np.broadcast_shapes, whose one error also covers sizes that are negative or too large."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ModelError(f"shapes must broadcast, got {list(shapes)!r:.200}") from None
+
+
 def computed(graph: Draft, shape: Sequence[int], dtype: Any, compute: Callable[[], Any]) -> Value:
     """A new constant, if the file may have so much more."""
     graph._spend(Value("", checked_info(shape, dtype)).nbytes)
@@ -44,12 +71,19 @@ def computed(graph: Draft, shape: Sequence[int], dtype: Any, compute: Callable[[
 def folded(graph: Draft, function: Callable[..., Any], *inputs: Value, dtype: Any = None) -> Value:
     """Arithmetic that is only done on constants, such as shapes."""
     arrays = [data_of(value, "inputs") for value in inputs]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    shape = broadcast_shape(*(array.shape for array in arrays))
     return computed(graph, shape, dtype or arrays[-1].dtype, lambda: function(*arrays))
 
 
+def in_float32(graph: Draft, compute: Callable[..., Value], *inputs: Value) -> Value:
+    """For an operator that is several of ours. In float16 each step would round, and might overflow."""
+    if inputs[0].dtype != np.float16:
+        return compute(*inputs)
+    return graph.cast(compute(*(graph.cast(value, "float32") for value in inputs)), "float16")
+
+
 def _truncating_divide(a: Any, b: Any) -> Any:
-    return np.sign(a) * np.sign(b) * (np.abs(a) // np.abs(b))
+    return (a - np.fmod(a, b)) // b
 
 
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
@@ -63,15 +97,18 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
 
 
 def arithmetic(graph: Draft, operator: str, a: Value, b: Value, **ending: Any) -> Value:
-    if a.dtype.kind != "f" and a.quant is None:
+    if a.dtype != b.dtype:
+        raise UnsupportedOperatorError(f"on {a.dtype} and {b.dtype}")
+    if a.dtype.kind in "iu" and a.quant is None:
         if a.data is not None and b.data is not None:
             return folded(graph, _ON_INTEGERS[operator], a, b)
-        if operator in ("add", "subtract", "multiply") and a.dtype.itemsize <= 4:
+        if operator in ("add", "subtract", "multiply") and a.dtype in INTEGER_RANGES:
             return graph.apply(operator, a, b, overflow="wrap")
-    if operator in ("maximum", "minimum"):
+    if operator in ("maximum", "minimum") and (a.dtype.kind == "f" or a.quant is not None):
         for x, bound in ((a, b), (b, a)):
             if bound.data is not None and bound.data.size == 1 and len(bound.shape) <= len(x.shape):
-                limit = float(real_values(bound).item())
+                if math.isnan(limit := float(real_values(bound).item())):
+                    continue
                 return clamp(graph, x, *((limit, math.inf) if operator == "maximum" else (-math.inf, limit)))
     if a.dtype.kind != "f" and (a.quant is None or operator not in ("add", "subtract", "multiply")):
         raise UnsupportedOperatorError(f"on {a.dtype}")
@@ -84,6 +121,7 @@ def real_values(value: Value, what: str = "inputs") -> NDArray[Any]:
 
 
 def transposed_weights(weights: Value, order: Sequence[int]) -> Value:
+    shape_of(weights, "weights", len(order))
     data, quant = data_of(weights, "weights").transpose(order), weights.quant
     if quant is not None and quant.axis is not None:
         quant = Quantization(quant.scale, quant.zero_point, order.index(quant.axis % data.ndim))
@@ -102,7 +140,11 @@ def clamp(graph: Draft, x: Value, low: float, high: float, **ending: Any) -> Val
 
 def power(graph: Draft, x: Value, exponent: Value) -> Value:
     if x.data is not None:
+        if x.dtype.kind != "f" and (data_of(exponent, "exponents") < 0).any():
+            raise UnsupportedOperatorError(f"on {x.dtype} with a negative exponent")
         return folded(graph, np.power, x, exponent, dtype=x.dtype)
+    if x.dtype.kind != "f":
+        raise UnsupportedOperatorError(f"on {x.dtype}")
     number = data_of(exponent, "exponents").item() if math.prod(exponent.shape) == 1 else None
     if number not in (0.5, 1, 2):
         raise UnsupportedOperatorError("with an exponent other than 0.5, 1 or 2")
@@ -119,7 +161,7 @@ def cast(graph: Draft, x: Value, dtype: np.dtype[Any]) -> Value:
     maker = next((node for node in reversed(graph._nodes) if node.output is x), None)
     if maker is not None and maker.operator == "argmax" and dtype in (np.int32, np.int64):
         return graph.argmax(maker.inputs["x"], **maker.options | {"dtype": dtype})
-    if dtype not in (np.float32, np.float16) or x.dtype.itemsize > 4 or x.dtype.kind == "b":
+    if dtype not in (np.float32, np.float16) or x.dtype not in (np.float32, np.float16, *INTEGER_RANGES):
         raise UnsupportedOperatorError(f"from {x.dtype} to {dtype}")
     if x.quant is not None:
         x = graph.reshape(x, x.shape, out_quant=(1.0, 0))
@@ -136,7 +178,11 @@ def reshape(graph: Draft, x: Value, shape: list[int], batch: int) -> Value:
 
 
 def expand_dims(graph: Draft, x: Value, axes: Sequence[int]) -> Value:
-    return graph.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), tuple(axes)).shape)
+    rank, sizes = len(x.shape) + len(axes), iter(x.shape)
+    added = {integer("axes", axis, -rank, rank - 1) % rank for axis in axes}
+    if len(added) < len(axes):
+        raise ModelError(f"axes must name each axis once, got {axes!r:.60}")
+    return graph.reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
 
 
 def along(graph: Draft, x: Value, axis: int, part: slice) -> Value:
@@ -156,28 +202,50 @@ def reduce(graph: Draft, kind: str, x: Value, axes: Sequence[int], keepdims: boo
         1 if axis in listed else size for axis, size in enumerate(x.shape) if keepdims or axis not in listed
     ]
     count = math.prod(x.shape[axis] for axis in listed)
-    if kind == "product" or (x.data is not None and x.quant is None):
-        data = data_of(x, "inputs")
-        function: Any = {"mean": np.mean, "sum": np.sum, "max": np.max, "product": np.prod}[kind]
+    if (x.data is not None or not count) and x.quant is None:
+        data = np.empty(x.shape, x.dtype) if x.data is None else x.data
         graph._spend(data.nbytes)
-        return computed(graph, shape, x.dtype, lambda: function(data, tuple(listed), keepdims=keepdims))
+        return computed(graph, shape, x.dtype, lambda: _reduced(kind, data, tuple(listed)).reshape(shape))
+    if kind == "product":
+        raise UnsupportedOperatorError("with computed inputs")
+    if x.dtype.kind != "f" and (x.quant is None or kind == "sum"):
+        raise UnsupportedOperatorError(f"on {x.dtype}")
     if kind == "max":
         for axis in listed:
-            lines = graph.reshape(x, (math.prod(x.shape[:axis]), 1, x.shape[axis], -1))
-            x = graph.reshape(graph.pool2d(lines, "max"), (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            lines = graph.reshape(x, (math.prod(before), 1, x.shape[axis], math.prod(after)))
+            x = graph.reshape(graph.pool2d(lines, "max"), (*before, 1, *after))
         return graph.reshape(x, shape)
-    if kind == "sum" and x.dtype.kind != "f":
-        raise UnsupportedOperatorError(f"on {x.dtype}")
-    mean = graph.mean(x, listed, keepdims=keepdims, **ending)
-    return mean if kind == "mean" else graph.multiply(mean, float(count))
+    mean = functools.partial(graph.mean, axes=listed, keepdims=keepdims, **ending)
+    return (
+        mean(x) if kind == "mean" else in_float32(graph, lambda x: graph.multiply(mean(x), float(count)), x)
+    )
+
+
+def _reduced(kind: str, data: NDArray[Any], axes: tuple[int, ...]) -> Any:
+    """NumPy would accumulate float16 in float16, and has no maximum of no values."""
+    is_float = data.dtype.kind == "f"
+    if kind == "max":
+        least = -np.inf if is_float else data.dtype.kind != "b" and np.iinfo(data.dtype).min
+        return data.max(axes, initial=least)
+    total = (data.prod if kind == "product" else data.sum)(axes, np.float64 if is_float else np.int64)
+    return total / math.prod(data.shape[axis] for axis in axes) if kind == "mean" else total
+
+
+def repeated(graph: Draft, data: NDArray[Any], shape: Sequence[int]) -> Value:
+    """A constant that is broadcast. It takes no memory until the model compiles."""
+    return computed(graph, shape, data.dtype, lambda: np.broadcast_to(data, shape))
 
 
 def filled(graph: Draft, shape: Value, value: NDArray[Any]) -> Value:
-    sizes = integers(shape, "shapes")
-    return computed(graph, sizes, value.dtype, lambda: np.full(sizes, value.item(), value.dtype))
+    if value.size != 1:
+        raise ModelError(f"the value must be a single number, got shape {value.shape}")
+    return repeated(graph, value.reshape(()), vector(shape, "shapes"))
 
 
 def arange(graph: Draft, start: Value, stop: Value, step: Value) -> Value:
-    first, end, stride = (data_of(value, "bounds").item() for value in (start, stop, step))
-    count = max(math.ceil((end - first) / stride), 0)
+    first, end, stride = (single(value, "bounds") for value in (start, stop, step))
+    if not stride or not math.isfinite(steps := (end - first) / stride):
+        raise ModelError(f"a range must end, got one from {first} to {end} by {stride}")
+    count = max(math.ceil(steps), 0)
     return computed(graph, (count,), start.dtype, lambda: first + stride * np.arange(count))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dwconv.core.arguments import integer
-from dwconv.core.errors import ModelError
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import join
 from dwconv.graph.draft import Draft
@@ -30,11 +30,16 @@ def transposed_convolution(
 
     Each place within a stride becomes a set of a plain convolution's channels, so no zeros are multiplied.
     """
-    data, quant, (batch, *lengths, _) = common.data_of(weights, "weights"), weights.quant, x.shape
+    data, quant = common.data_of(weights, "weights"), weights.quant
+    batch, *lengths, _ = common.shape_of(x, "x", 4)
     rows, columns = (integer("stride", step, 1, 2**10) for step in stride)
     *kernel, depth, filters = data.shape
-    if min(before) < 0 or min(size) < 1 or filters % groups:
+    if len(size) != 2 or min(before) < 0 or min(size) < 1 or not data.size or filters % groups:
         raise ModelError(f"it cannot give {list(size)} from x {x.shape} and weights {data.shape}")
+    if bias is not None and bias.shape != (filters,):
+        raise ModelError(f"bias must have shape ({filters},), got {bias.shape}")
+    if quant is not None and quant.axis not in (None, 3):
+        raise UnsupportedOperatorError("with scales along another axis than the output channels")
     taps = [-(-count // step) for count, step in zip(kernel, stride, strict=True)]
     graph._spend(math.prod(taps) * rows * columns * depth * filters * data.itemsize)
 
@@ -60,8 +65,8 @@ def transposed_convolution(
     )
     _, height, width, _ = y.shape
     split, merged = (
-        (batch, height, width, groups, rows, columns, -1),
-        (batch, height * rows, width * columns, -1),
+        (batch, height, width, groups, rows, columns, filters // groups),
+        (batch, height * rows, width * columns, filters),
     )
     y = common.shuffle(graph, y, split, (0, 1, 4, 2, 5, 3, 6), merged)
     return graph.slice(
@@ -70,6 +75,9 @@ def transposed_convolution(
 
 
 def log_softmax(graph: Draft, x: Value, axis: int) -> Value:
-    centred = graph.subtract(x, common.reduce(graph, "max", x, [axis], keepdims=True))
-    total = common.reduce(graph, "sum", graph.exp(centred), [axis], keepdims=True)
-    return graph.subtract(centred, graph.log(total))
+    def compute(x: Value) -> Value:
+        centred = graph.subtract(x, common.reduce(graph, "max", x, [axis], keepdims=True))
+        total = common.reduce(graph, "sum", graph.exp(centred), [axis], keepdims=True)
+        return graph.subtract(centred, graph.log(total))
+
+    return common.in_float32(graph, compute, x)

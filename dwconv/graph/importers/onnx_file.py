@@ -1,6 +1,7 @@
 """The tensors and nodes of an ONNX file."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Hashable
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from dwconv.core.errors import ModelError
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.core.tensor import Tensor
 from dwconv.graph.importers import onnx_quantized
 from dwconv.graph.importers.onnx_operators import TRANSLATIONS
@@ -42,7 +43,7 @@ class OnnxFile(Reader):
             model = onnx.load(path, "protobuf", load_external_data=False)
         except DecodeError as error:
             raise ModelError(f"it is not a TFLite file, nor a whole ONNX one ({error})") from error
-        return cls(model, path.stat().st_size + _load_external_data(model, path.parent), outputs, rounding)
+        return cls(model, path.stat().st_size + _load_external_data(model, path), outputs, rounding)
 
     def __init__(self, model: Any, file_bytes: int, outputs: list[str] | None, rounding: str | None) -> None:
         self._arguments = model, file_bytes, outputs, rounding
@@ -57,13 +58,15 @@ class OnnxFile(Reader):
             check_count("operators", len(graph.node))
             check_count("tensors", len(graph.initializer) + len(graph.input))
             self._constants = {tensor.name: tensor for tensor in graph.initializer}
-            self.operations = [_operation(node) for node in graph.node]
+            self._sparse = {tensor.values.name for tensor in graph.sparse_initializer}
             self.outputs = [output.name for output in graph.output]
+            used = {*self.outputs, *(outputs or ()), *(name for node in graph.node for name in node.input)}
+            self.operations = [_operation(node, used) for node in graph.node]
         self.inputs, self.open_axes = {}, {}
         for entry in graph.input:
             if entry.name not in self._constants:
                 with self.reading_end("input", entry.name):
-                    self._add_input(entry.name, entry.type.tensor_type)
+                    self._add_input(entry.name, entry.type)
         self._declared = {output.name: output.type.tensor_type for output in graph.output}
         # Before opset 22, ONNX's own shapes count a last window in the padding, which no runtime computes.
         self._has_true_sizes = opset >= 22 or not any(
@@ -89,21 +92,26 @@ class OnnxFile(Reader):
         return kind in _TRANSLATIONS
 
     def constant(self, key: Any) -> Tensor | None:
+        if key in self._sparse:
+            raise UnsupportedOperatorError("with sparse weights")
         return array_of(self._constants[key]) if key in self._constants else None
 
     def operator(
         self, translation: Translation, operation: Operation, inputs: list[Value | None]
     ) -> Operator:
+        if not all(operation.record.output[: len(operation.outputs)]):
+            raise UnsupportedOperatorError("with an output left out before another")
         attributes = attributes_of(operation.record)
         return Operator(translation, inputs, len(operation.outputs), self._opset, {}, _settings=attributes)
 
-    @parsing(ValueError, TypeError, LookupError, ArithmeticError)
     def translate(self, operator: Operator, operation: Operation) -> list[Value]:
         translation = operator.translation
         quantizer = self._quantizer(translation, operation)
         fused = None if quantizer is None else onnx_quantized.in_integers(operation.kind, operator, quantizer)
         given = fused or _TRANSLATIONS[operation.kind](operator)
         results = [given] if isinstance(given, Value) else given
+        if len(results) < len(operation.outputs):
+            raise UnsupportedOperatorError(f"with {len(operation.outputs)} outputs")
         for key, value in zip(operation.outputs, results, strict=False):
             if key in self._declared:
                 self._check_declared(translation, value, self._declared[key])
@@ -139,45 +147,61 @@ class OnnxFile(Reader):
                 f"it gives {value.dtype} of shape {value.shape}, but the file has {dtype} of shape {sizes}"
             )
 
-    def _add_input(self, key: Hashable, declared: Any) -> None:
+    def _add_input(self, key: Hashable, kind: Any) -> None:
+        if (name := kind.WhichOneof("value")) not in (None, "tensor_type"):
+            raise UnsupportedOperatorError(f"on {name}")
+        declared = kind.tensor_type
         if not declared.HasField("shape"):
             raise ModelError("it must be a tensor whose number of axes is known")
         check_count("axes", len(declared.shape.dim), MAX_AXES)
-        sizes = np.array([size.dim_value for size in declared.shape.dim], np.int64)
-        self.open_axes[self.name_of(key)] = tuple(np.flatnonzero(sizes <= 0).tolist())
-        shape = [size if size > 0 else ASSUMED_SIZE if axis else 1 for axis, size in enumerate(sizes)]
+        sizes = [size.dim_value if size.HasField("dim_value") else -1 for size in declared.shape.dim]
+        self.open_axes[self.name_of(key)] = tuple(axis for axis, size in enumerate(sizes) if size < 0)
+        shape = [size if size >= 0 else ASSUMED_SIZE if axis else 1 for axis, size in enumerate(sizes)]
         self.inputs[key] = checked_info(shape, dtype_of(declared.elem_type))
 
 
-def _load_external_data(model: Any, folder: Path) -> int:
-    """Moves it into the model, and gives its bytes."""
-    total = 0
-    for tensor in filter(onnx.external_data_helper.uses_external_data, model.graph.initializer):
+def _load_external_data(model: Any, path: Path) -> int:
+    """Moves it into the model, and gives its bytes. The `onnx` package would refuse every link."""
+    total, graph = 0, model.graph
+    in_attributes = [attribute.t for node in graph.node for attribute in node.attribute]
+    for tensor in filter(onnx.external_data_helper.uses_external_data, [*graph.initializer, *in_attributes]):
         with reading(f"the external data of {tensor.name!r}"):
+            fields = {entry.key: entry.value for entry in tensor.external_data}
             try:
-                check_count(
-                    "bytes of external data", total + _external_bytes(tensor, folder), _MAX_EXTERNAL_BYTES
-                )
-                onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
-            except (onnx.checker.ValidationError, OSError) as error:
+                file = _external_file(path, fields.get("location", ""))
+                size = file.stat().st_size
+                with parsing(ValueError):
+                    offset = int(fields.get("offset", 0))
+                    length = int(fields.get("length", size - offset))
+                total = check_count("bytes of external data", total + length, _MAX_EXTERNAL_BYTES)
+                if not 0 <= offset <= offset + length <= size:
+                    raise ModelError(f"it needs {length} bytes from {offset} on, but {file} has {size}")
+                tensor.raw_data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
+            except OSError as error:
                 raise ModelError(str(error)) from error
             tensor.data_location = onnx.TensorProto.DEFAULT
-            total += len(tensor.raw_data)
     return total
 
 
-def _external_bytes(tensor: Any, folder: Path) -> int:
-    stored = onnx.external_data_helper.ExternalDataInfo(tensor)
-    if stored.length is None:  # it runs to the file's end
-        return (folder / stored.location).stat().st_size - (stored.offset or 0)
-    return stored.length
+def _external_file(model: Path, location: str | bytes) -> Path:
+    """In Hugging Face's cache the model and its data are both links, into one folder of blobs."""
+    if not isinstance(location, str) or "\0" in location or os.path.isabs(location):
+        raise ModelError(f"its location must be a relative path, got {location!r:.200}")
+    folders = model.parent.resolve(), model.resolve().parent
+    for folder in folders:
+        file = Path(os.path.realpath(folder / location))
+        if not any(map(file.is_relative_to, folders)):
+            raise ModelError(f"{location!r:.200} must lie within the model's folder, but is {file}")
+        if file.is_file():
+            return file
+    raise ModelError(f"there is no file {location!r:.200} in {model.parent}")
 
 
-def _operation(node: Any) -> Operation:
+def _operation(node: Any, used: set[Hashable]) -> Operation:
     kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     kind = kind if isinstance(kind, str) and kind.isprintable() else repr(kind)
-    # Only an operator's last outputs can be left out.
     outputs = [name for name in node.output if name]
-    return Operation(
-        kind[:100], [name or None for name in node.input], outputs[: 1 if kind == "Dropout" else None], node
-    )
+    # Exporters list a mask or indices even where nothing reads them.
+    if kind in ("Dropout", "MaxPool") and used.isdisjoint(outputs[1:]):
+        del outputs[1:]
+    return Operation(kind[:100], [name or None for name in node.input], outputs, node)

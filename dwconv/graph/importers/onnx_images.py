@@ -1,12 +1,12 @@
 """ONNX's operators on images and sequences, whose channels are the second axis."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dwconv.core.errors import UnsupportedOperatorError
+from dwconv.core.arguments import integer
+from dwconv.core.checks import BYTES
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.core.tensor import join
 from dwconv.graph.importers import common, composites
 from dwconv.graph.importers.common import data_of
@@ -24,68 +24,83 @@ def _as_images(op: Operator, apply: Callable[[Value], Value]) -> Value:
     return op.graph.squeeze(apply(op.graph.reshape(x, (*x.shape[:2], 1, x.shape[2]))), [2])
 
 
-def _pair(op: Operator, name: str) -> list[int]:
-    given = list(op.get(name, [1] * (len(op.x.shape) - 2)))
-    return [1] * (4 - len(op.x.shape)) + given
+def _numbers(op: Operator, name: str, default: int, per_axis: int = 1) -> list[int]:
+    count = per_axis * (len(op.x.shape) - 2)
+    given = op.get(name) or [default] * count
+    if len(given) != count:
+        raise ModelError(f"{name} must be {count} numbers for x {op.x.shape}, got {given!r:.60}")
+    return [integer(name, number, min(default, 1)) for number in given]
 
 
-def _window(op: Operator, x: Value, kernel: Any) -> dict[str, Any]:
-    stride, mode = (
-        _pair(op, "strides"),
-        op.insist("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""),
-    )
-    if mode == "SAME_LOWER":
-        spans = (np.subtract(kernel, 1) * _pair(op, "dilations") + 1).tolist()
-        totals = [
-            max((size - 1) // s * s + span - size, 0)
-            for size, s, span in zip(x.shape[2:], stride, spans, strict=True)
-        ]
-        return {"stride": stride, "padding": [(total - total // 2, total // 2) for total in totals]}
-    if mode in ("VALID", "SAME_UPPER"):
-        return {"stride": stride, "padding": "valid" if mode == "VALID" else "same"}
-    rank = len(op.x.shape) - 2
-    return {
-        "stride": stride,
-        "padding": [(0, 0)] * (2 - rank) + np.reshape(op.get("pads", [0] * 2 * rank), (2, rank)).T.tolist(),
-    }
+def _pair(op: Operator, name: str, default: int = 1) -> list[int]:
+    """For the rows and the columns."""
+    return [default, *_numbers(op, name, default)][-2:]
+
+
+def _padding(op: Operator, x: Value, kernel: Sequence[int]) -> list[tuple[int, int]]:
+    mode = op.insist("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
+    pads, rank = _numbers(op, "pads", 0, per_axis=2), len(op.x.shape) - 2
+    given = [(0, 0), *zip(pads[:rank], pads[rank:], strict=True)][-2:]
+    if mode in ("NOTSET", ""):
+        return given
+    padding = []
+    for size, taps, stride, dilation in zip(
+        x.shape[2:], kernel, _pair(op, "strides"), _pair(op, "dilations"), strict=True
+    ):
+        total = (
+            0 if mode == "VALID" else max((size - 1) // stride * stride + (taps - 1) * dilation + 1 - size, 0)
+        )
+        before = (total + (mode == "SAME_LOWER")) // 2
+        padding.append((before, total - before))
+    # The specification forbids both at once, but converters write zeros or the same numbers again.
+    if any(pads) and given != padding:
+        raise UnsupportedOperatorError(f"with both auto_pad={mode!r} and pads={pads}")
+    return padding
+
+
+def _filters(op: Operator) -> Value:
+    """The weights, with a row axis if they are a sequence's."""
+    weights = op.input(1)
+    data, shape = data_of(weights, "weights"), common.shape_of(weights, "weights", len(op.x.shape))
+    op.insist("kernel_shape", list(shape[2:]))
+    if weights.quant is not None and weights.quant.axis not in (None, 0):
+        raise UnsupportedOperatorError("with scales along another axis than the output channels")
+    return weights if data.ndim == 4 else Value.of(weights.name, join(data[:, :, None], weights.quant))
 
 
 def convolution(op: Operator) -> Value:
-    weights, bias, groups = op.input(1), op.optional(2), op.get("group", 1)
-    data = data_of(weights, "weights")
+    bias, groups = op.optional(2), op.get("group", 1)
     if bias is not None:
         data_of(bias, "bias")
-    op.insist("kernel_shape", list(data.shape[2:]))
-    if data.ndim == 3:
-        weights = Value.of(weights.name, join(data[:, :, None], weights.quant))
 
     def apply(x: Value) -> Value:
-        options = _window(op, x, weights.shape[2:]) | {"dilation": _pair(op, "dilations"), "layout": "NCHW"}
+        weights = _filters(op)
+        options = {"stride": _pair(op, "strides"), "dilation": _pair(op, "dilations"), "layout": "NCHW"}
+        ending = op.ending | {"padding": _padding(op, x, weights.shape[2:])}
         if groups == x.shape[1] and (groups > 1 or weights.shape[0] == 1):
-            return op.graph.depthwise_conv2d(x, weights, bias, weights_layout="torch", **options, **op.ending)
-        return op.graph.conv2d(x, weights, bias, groups=groups, **options, **op.ending)
+            return op.graph.depthwise_conv2d(x, weights, bias, weights_layout="torch", **options, **ending)
+        return op.graph.conv2d(x, weights, bias, groups=groups, **options, **ending)
 
     return _as_images(op, apply)
 
 
 def transposed_convolution(op: Operator) -> Value:
-    if set(op.get("dilations", [1])) != {1} or op.get("output_shape") is not None:
-        raise UnsupportedOperatorError("with dilation or output_shape")
     op.insist("auto_pad", "NOTSET", "VALID", "")
-    data, groups, stride = data_of(op.input(1), "weights"), op.get("group", 1), _pair(op, "strides")
-    op.insist("kernel_shape", list(data.shape[2:]))
+    op.insist("output_shape", None)
 
     def apply(x: Value) -> Value:
-        filters = data if data.ndim == 4 else data[:, :, None]
-        kernel, rank = filters.shape[2:], len(op.x.shape) - 2
-        filters = filters.reshape(groups, -1, *filters.shape[1:]).transpose(3, 4, 1, 0, 2)
-        weights = Value.of(op.input(1).name, filters.reshape(*filters.shape[:3], -1))
-        numbers = [*op.get("pads", [0] * 2 * rank), *op.get("output_padding", [0] * rank)]
-        before, after, extra = np.pad(np.reshape(numbers, (3, rank)), ((0, 0), (2 - rank, 0)))
-        size = (np.subtract(x.shape[2:], 1) * stride + kernel + extra - before - after).tolist()
+        op.insist("dilations", [1] * (len(op.x.shape) - 2), [])
+        data, groups = data_of(_filters(op), "weights"), integer("group", op.get("group", 1), 1)
+        channels, count, *kernel = data.shape
+        if channels != x.shape[1] or channels % groups or not data.size:
+            raise ModelError(f"weights must fit x {op.x.shape} in {groups} groups, got {op.input(1).shape}")
+        filters = data.reshape(groups, -1, count, *kernel).transpose(3, 4, 1, 0, 2)
+        weights = Value.of(op.input(1).name, filters.reshape(*kernel, -1, groups * count))
+        stride, (before, after) = _pair(op, "strides"), np.transpose(_padding(op, x, kernel))
+        size = np.subtract(x.shape[2:], 1) * stride + kernel + _pair(op, "output_padding", 0) - before - after
         images = op.graph.transpose(x, (0, 2, 3, 1))
         y = composites.transposed_convolution(
-            op.graph, images, weights, op.optional(2), stride, before.tolist(), size, groups
+            op.graph, images, weights, op.optional(2), stride, before.tolist(), size.tolist(), groups
         )
         return op.graph.transpose(y, (0, 3, 1, 2))
 
@@ -93,17 +108,19 @@ def transposed_convolution(op: Operator) -> Value:
 
 
 def pool(kind: str, op: Operator) -> Value:
-    if op.outputs > 1 or set(op.get("dilations", [1])) != {1}:
-        raise UnsupportedOperatorError("with indices or dilation")
     op.required("kernel_shape")
-    op.ignore("storage_order")  # It orders the indices.
-    if op.x.dtype.itemsize == 1 and op.x.quant is None:
-        op = replace(op, _inputs=[op.graph.reshape(op.x, op.x.shape, out_quant=(1.0, 0))])
-    size, options = _pair(op, "kernel_shape"), {"ceil_mode": op.get("ceil_mode", 0), "layout": "NCHW"}
-    options["exclude_padding"] = not op.get("count_include_pad", 0)
-    return _as_images(
-        op, lambda x: op.graph.pool2d(x, kind, size, **_window(op, x, size), **options, **op.ending)
-    )
+    op.ignore("storage_order")  # It orders the indices, which are refused.
+    options = {"ceil_mode": op.get("ceil_mode", 0), "exclude_padding": not op.get("count_include_pad", 0)}
+
+    def apply(x: Value) -> Value:
+        op.insist("dilations", [1] * (len(op.x.shape) - 2), [])
+        if x.dtype in BYTES and x.quant is None:
+            x = op.graph.reshape(x, x.shape, out_quant=(1.0, 0))
+        size = _pair(op, "kernel_shape")
+        window = {"stride": _pair(op, "strides"), "padding": _padding(op, x, size)}
+        return op.graph.pool2d(x, kind, size, layout="NCHW", **window, **options, **op.ending)
+
+    return _as_images(op, apply)
 
 
 def global_pool(kind: str, op: Operator) -> Value:
@@ -131,15 +148,16 @@ def response_norm(op: Operator) -> Value:
 
 
 def depth_to_space(op: Operator) -> Value:
-    (n, _, h, w), size = op.x.shape, op.required("blocksize")
-    split, order = (n, size, size, -1, h, w), (0, 3, 4, 1, 5, 2)
+    (n, c, h, w), size = common.shape_of(op.x, "x", 4), integer("blocksize", op.required("blocksize"), 1)
+    depth = c // size**2
+    split, order = (n, size, size, depth, h, w), (0, 3, 4, 1, 5, 2)
     if op.insist("mode", "DCR", "CRD") == "CRD":
-        split, order = (n, -1, size, size, h, w), (0, 1, 4, 2, 5, 3)
-    return common.shuffle(op.graph, op.x, split, order, (n, -1, h * size, w * size))
+        split, order = (n, depth, size, size, h, w), (0, 1, 4, 2, 5, 3)
+    return common.shuffle(op.graph, op.x, split, order, (n, depth, h * size, w * size))
 
 
 def space_to_depth(op: Operator) -> Value:
-    (n, c, h, w), size = op.x.shape, op.required("blocksize")
+    (n, c, h, w), size = common.shape_of(op.x, "x", 4), integer("blocksize", op.required("blocksize"), 1)
     split = (n, c, h // size, size, w // size, size)
     order = (0, 3, 5, 1, 2, 4) if op.insist("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
-    return common.shuffle(op.graph, op.x, split, order, (n, -1, h // size, w // size))
+    return common.shuffle(op.graph, op.x, split, order, (n, c * size**2, h // size, w // size))

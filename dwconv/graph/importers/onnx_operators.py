@@ -9,48 +9,66 @@ from typing import Any
 import numpy as np
 
 from dwconv.core.activation import Activation
-from dwconv.core.arguments import axis_of
-from dwconv.core.errors import UnsupportedOperatorError
+from dwconv.core.arguments import axis_of, integer
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.graph.importers import common, composites, gathering, onnx_images, onnx_resize
-from dwconv.graph.importers.common import data_of, integers
+from dwconv.graph.importers.common import data_of, vector
 from dwconv.graph.importers.onnx_values import Operator, dtype_of
 from dwconv.graph.nodes import Value
 
 
-def _transposed(weights: Value) -> Value:
+def _matrix(op: Operator, is_transposed: bool = False) -> Value:
+    """The second input, with a row for each column of the result."""
+    weights = op.input(1)
     if len(weights.shape) != 2:
         raise UnsupportedOperatorError(f"with weights of {len(weights.shape)} axes")
-    return common.transposed_weights(weights, (1, 0))
+    if not data_of(weights, "weights").size:
+        raise UnsupportedOperatorError("with empty weights")
+    return weights if is_transposed else common.transposed_weights(weights, (1, 0))
 
 
 def _gemm(op: Operator) -> Value:
     graph, (alpha, beta), bias = op.graph, (op.get("alpha", 1.0), op.get("beta", 1.0)), op.optional(2)
+    if op.get("transA") and len(op.x.shape) != 2:
+        raise UnsupportedOperatorError(f"with transA on {len(op.x.shape)} axes")
     x = graph.transpose(op.x, (1, 0)) if op.get("transA") else op.x
-    data_of(op.input(1), "weights")
-    weights = op.input(1) if op.get("transB") else _transposed(op.input(1))
+    weights = _matrix(op, is_transposed=op.get("transB"))
+    if bias is None or beta == 0:
+        bias, beta = None, 1
     if alpha == beta == 1 and (bias is None or (bias.data is not None and bias.shape == weights.shape[:1])):
         return graph.fully_connected(x, weights, bias, **op.ending)
-    y = graph.multiply(graph.fully_connected(x, weights), alpha)
-    return y if bias is None else graph.add(y, graph.multiply(bias, beta))
+    if op.ending:
+        raise UnsupportedOperatorError("in 8 bits with alpha, beta or a bias that is not one for each column")
+
+    def compute(x: Value, bias: Value | None = None) -> Value:
+        y = graph.multiply(graph.fully_connected(x, weights), alpha)
+        return y if bias is None else graph.add(y, graph.multiply(bias, beta))
+
+    return common.in_float32(graph, compute, *filter(None, (x, bias)))
 
 
-def _arithmetic(name: str, op: Operator) -> Value:
-    inputs = op.all_inputs()
+def _arithmetic(name: str, op: Operator, is_variadic: bool = False) -> Value:
+    inputs = op.all_inputs() if is_variadic else [op.x, op.input(1)]
     if not op.ending and any(value.quant for value in inputs):  # plain integers to ONNX
         raise UnsupportedOperatorError(f"on {op.x.dtype}")
-    return functools.reduce(partial(common.arithmetic, op.graph, name, **op.ending), inputs)
+
+    def compute(*values: Value) -> Value:
+        return functools.reduce(partial(common.arithmetic, op.graph, name, **op.ending), values)
+
+    is_long_sum = name == "add" and len(inputs) > 2
+    return common.in_float32(op.graph, compute, *inputs) if is_long_sum else compute(*inputs)
 
 
 def _activation(name: str, op: Operator, **defaults: float) -> Value:
-    _refuse_integers(op)
     parameters = {"a": op.get("alpha", defaults["alpha"])} if defaults else {}
     return op.graph.activation(op.x, Activation(name, **parameters), **op.ending)
 
 
-def _refuse_integers(op: Operator) -> None:
-    """ONNX would apply the function to the integers themselves, not to what they stand for."""
+def _on_reals(translate: Callable[[Operator], Value], op: Operator) -> Value:
+    """Outside a quantized operator, ONNX means the integers themselves and not what they stand for."""
     if op.x.dtype.kind != "f" and not op.ending:
         raise UnsupportedOperatorError(f"on {op.x.dtype}")
+    return translate(op)
 
 
 def _gelu(op: Operator) -> Value:
@@ -64,14 +82,17 @@ def _hard_sigmoid(op: Operator) -> Value:
 
 
 def _clip(op: Operator) -> Value:
-    bounds = [op.get("min", -math.inf), op.get("max", math.inf)]
-    for index in (1, 2):
-        if (given := op.optional(index)) is not None:
-            bounds[index - 1] = data_of(given, "bounds").item()
-    if op.x.dtype.kind != "f" and op.x.quant is None:
-        return common.folded(op.graph, lambda x: np.clip(x, *bounds), op.x)
-    _refuse_integers(op)
-    return common.clamp(op.graph, op.x, bounds[0], bounds[1], **op.ending)
+    is_plain = op.x.dtype.kind in "iu" and not op.ending
+    limits = (np.iinfo(op.x.dtype).min, np.iinfo(op.x.dtype).max) if is_plain else (-math.inf, math.inf)
+    low, high = (
+        op.get(name, limit) if (given := op.optional(index)) is None else common.single(given, "bounds")
+        for index, name, limit in zip((1, 2), ("min", "max"), limits, strict=True)
+    )
+    if is_plain and op.x.data is not None:
+        return common.folded(
+            op.graph, lambda x: np.minimum(np.maximum(x, np.array(low)), np.array(high)), op.x
+        )
+    return _on_reals(lambda op: common.clamp(op.graph, op.x, low, high, **op.ending), op)
 
 
 def _softmax(op: Operator, in_logs: bool = False) -> Value:
@@ -87,6 +108,8 @@ def _softmax(op: Operator, in_logs: bool = False) -> Value:
 
 def _argmax(op: Operator) -> Value:
     op.insist("select_last_index", 0)
+    if op.x.dtype.kind != "f" and op.x.dtype.itemsize > 1:
+        raise UnsupportedOperatorError(f"on {op.x.dtype}")
     return op.graph.argmax(op.x, op.get("axis", 0), keepdims=op.get("keepdims", 1))
 
 
@@ -99,31 +122,33 @@ def _reduce(kind: str, op: Operator) -> Value:
 
 
 def _reshape(op: Operator) -> Value:
-    shape, keeps_zero = integers(op.input(1), "shapes"), op.get("allowzero")
-    shape = [op.x.shape[axis] if size == 0 and not keeps_zero else size for axis, size in enumerate(shape)]
+    shape, copied = vector(op.input(1), "shapes"), {} if op.get("allowzero") else dict(enumerate(op.x.shape))
+    shape = [size or copied.get(axis, 0) for axis, size in enumerate(shape)]
     return common.reshape(op.graph, op.x, shape, op.translation.batch)
 
 
 def _flatten(op: Operator) -> Value:
-    shape, axis = op.x.shape, op.get("axis", 1)
+    shape = op.x.shape
+    axis = integer("axis", op.get("axis", 1), -len(shape), len(shape))
     return op.graph.reshape(op.x, (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
 def _slice(op: Operator) -> Value:
-    starts, ends, axes, steps = map(op.numbers, ("starts", "ends", "axes", "steps"), range(1, 5))
+    starts, ends = op.numbers("starts", 1, required=True), op.numbers("ends", 2, required=True)
+    axes, steps = op.axes(3, len(starts), len(starts)), op.numbers("steps", 4) or [1] * len(starts)
+    if not len(starts) == len(ends) == len(steps):
+        raise ModelError(f"starts, ends and steps must be as many, got {(starts, ends, steps)!r:.200}")
     index = [slice(None)] * len(op.x.shape)
-    for start, end, axis, step in zip(
-        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
-    ):
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         # Going down, a start before the first element still takes that one.
         index[axis] = slice(max(start, -op.x.shape[axis]) if step < 0 else start, end, step)
     return op.graph.slice(op.x, index)
 
 
 def _split(op: Operator) -> list[Value]:
-    axis, sizes = op.get("axis", 0), op.numbers("split", 1)
+    axis, sizes = axis_of("axis", op.get("axis", 0), op.x.shape), op.numbers("split", 1)
     op.insist("num_outputs", op.outputs)
-    if sizes is None:
+    if not sizes:
         length = op.x.shape[axis]
         most = -(-length // op.outputs)
         sizes = [min(most, max(length - most * part, 0)) for part in range(op.outputs)]
@@ -132,24 +157,30 @@ def _split(op: Operator) -> list[Value]:
 
 def _pad(op: Operator) -> Value:
     x, mode = op.x, op.insist("mode", "constant", "reflect", "edge", "wrap")
-    padding, pads = np.zeros((len(x.shape), 2), np.int64), op.numbers("pads", 1)
-    padding[op.numbers("axes", 3) or slice(None)] = np.reshape(pads, (2, -1)).T
-    if (padding < 0).any():
-        x = op.graph.slice(
-            x, [slice(max(-before, 0), min(after, 0) or None) for before, after in padding.tolist()]
-        )
-    sides, given = np.maximum(padding, 0).tolist(), op.optional(2)
+    pads, padding = op.numbers("pads", 1, required=True), [(0, 0)] * len(x.shape)
+    if len(pads) % 2:
+        raise ModelError(f"pads must be two numbers for each axis, got {pads!r:.60}")
+    for place, axis in enumerate(op.axes(3, len(pads) // 2, len(x.shape))):
+        padding[axis] = pads[place], pads[place + len(pads) // 2]
+    sides = [(max(before, 0), max(after, 0)) for before, after in padding]
+    if any(size + sum(pair) < 0 for size, pair in zip(x.shape, padding, strict=True)):
+        raise ModelError(f"pads must not remove more than x {x.shape} has, got {pads}")
+
+    def cropped(x: Value) -> Value:
+        kept = [slice(max(-before, 0), min(after, 0) or None) for before, after in padding]
+        return x if sides == padding else op.graph.slice(x, kept)
+
     if mode != "constant":
-        op.ignore("value")
-        return gathering.mirror(op.graph, x, sides, mode, once=False)
+        op.ignore(2, "value")  # The other modes have no use for a value.
+        return gathering.mirror(op.graph, cropped(x), sides, mode, once=False)
+    given = op.optional(2)
     value = (
-        op.get("value", 0.0) if given is None or not given.nbytes else data_of(given, "padding values").item()
+        op.get("value", 0.0) if given is None or not given.nbytes else common.single(given, "padding values")
     )
-    if x.quant is not None and given is not None and given.dtype.kind != "f":
+    if x.quant is not None and not op.ending:  # plain integers to ONNX
         value = (value - x.quant.zero_point) * float(x.quant.scale)
-    elif x.quant is not None and not op.ending:  # plain integers to ONNX
-        value = -x.quant.zero_point * float(x.quant.scale)
-    return op.graph.pad(x, sides, value=value)
+    # A negative number may reach through x into the padding of the other side.
+    return cropped(op.graph.pad(x, sides, value=value))
 
 
 def _concatenate(op: Operator) -> Value:
@@ -168,25 +199,31 @@ def _constant(op: Operator) -> Value:
     for name, dtype in kinds.items():
         if (value := op.get(name)) is not None:
             return Value.of("constant", np.asarray(value, dtype))
-    raise UnsupportedOperatorError("of strings or sparse values")
+    raise ModelError("it has no value")
 
 
 def _expand(op: Operator) -> Value:
-    x, shape = op.x, np.broadcast_shapes(op.x.shape, tuple(integers(op.input(1), "shapes")))
+    x, shape = op.x, common.broadcast_shape(op.x.shape, vector(op.input(1), "shapes"))
     if math.prod(shape) == math.prod(x.shape):
         return op.graph.reshape(x, shape)
-    data = data_of(x, "inputs")
-    return common.computed(op.graph, shape, x.dtype, lambda: np.broadcast_to(data, shape))
+    return common.repeated(op.graph, data_of(x, "inputs"), shape)
 
 
 def _tile(op: Operator) -> Value:
-    data, repeats = data_of(op.x, "inputs"), integers(op.input(1), "repeats")
-    shape = [size * count for size, count in zip(data.shape, repeats, strict=True)]
+    data, repeats = data_of(op.x, "inputs"), vector(op.input(1), "repeats")
+    if len(repeats) != data.ndim:
+        raise ModelError(f"repeats must be one for each axis of x {data.shape}, got {repeats!r:.60}")
+    shape = [size * integer("repeats", count, 0) for size, count in zip(data.shape, repeats, strict=True)]
     return common.computed(op.graph, shape, data.dtype, lambda: np.tile(data, repeats))
 
 
-def _folded(function: Callable[..., Any], op: Operator, dtype: Any = None) -> Value:
-    return common.folded(op.graph, function, *op.all_inputs(), dtype=dtype)
+def _folded(function: Callable[..., Any], count: int, op: Operator, dtype: Any = None) -> Value:
+    return common.folded(op.graph, function, *map(op.input, range(count)), dtype=dtype)
+
+
+def _range(op: Operator) -> Value:
+    op.insist("stash_type", 1)
+    return common.arange(op.graph, op.x, op.input(1), op.input(2))
 
 
 def _dropout(op: Operator) -> Value:
@@ -202,18 +239,13 @@ def _cast(op: Operator, dtype: np.dtype[Any]) -> Value:
 
 
 def _negate(op: Operator) -> Value:
-    return _folded(np.negative, op) if op.x.data is not None else op.graph.multiply(op.x, -1)
+    if op.x.dtype.kind not in "if" or op.x.quant is not None:
+        raise UnsupportedOperatorError(f"on {op.x.dtype}")
+    return common.arithmetic(op.graph, "multiply", op.x, Value.of("constant", np.array(-1, op.x.dtype)))
 
 
-_ARITHMETIC = {
-    "Add": "add",
-    "Sum": "add",
-    "Sub": "subtract",
-    "Mul": "multiply",
-    "Div": "divide",
-    "Max": "maximum",
-    "Min": "minimum",
-}
+_BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
+_VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
 _ACTIVATIONS = {
     "Relu": "relu",
     "Sigmoid": "logistic",
@@ -225,38 +257,43 @@ _ACTIVATIONS = {
 }
 _REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "ReduceProd": "product"}
 
-TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
+_ON_REALS: dict[str, Callable[[Operator], Value]] = {
     "Conv": onnx_images.convolution,
     "ConvTranspose": onnx_images.transposed_convolution,
     "Gemm": _gemm,
-    "MatMul": lambda op: op.graph.fully_connected(op.x, _transposed(op.input(1)), **op.ending),
-    "MaxPool": partial(onnx_images.pool, "max"),
+    "MatMul": lambda op: op.graph.fully_connected(op.x, _matrix(op), **op.ending),
     "AveragePool": partial(onnx_images.pool, "avg"),
     "GlobalMaxPool": partial(onnx_images.global_pool, "max"),
     "GlobalAveragePool": partial(onnx_images.global_pool, "avg"),
     "BatchNormalization": onnx_images.batch_norm,
     "LRN": onnx_images.response_norm,
-    "Resize": onnx_resize.resize,
-    "Upsample": onnx_resize.resize,
-    "DepthToSpace": onnx_images.depth_to_space,
-    "SpaceToDepth": onnx_images.space_to_depth,
-    **{kind: partial(_arithmetic, name) for kind, name in _ARITHMETIC.items()},
     **{kind: partial(_activation, name) for kind, name in _ACTIVATIONS.items()},
-    **{kind: partial(_reduce, name) for kind, name in _REDUCTIONS.items()},
     "LeakyRelu": partial(_activation, "leaky_relu", alpha=0.01),
     "Elu": partial(_activation, "elu", alpha=1.0),
     "Swish": partial(_activation, "swish", alpha=1.0),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
-    "Clip": _clip,
     "PRelu": lambda op: op.graph.prelu(op.x, op.input(1)),
     "Exp": lambda op: op.graph.exp(op.x),
     "Log": lambda op: op.graph.log(op.x),
-    "Neg": _negate,
     "Reciprocal": lambda op: op.graph.divide(1.0, op.x),
-    "Pow": lambda op: common.power(op.graph, op.x, op.input(1)),
     "Softmax": _softmax,
     "LogSoftmax": partial(_softmax, in_logs=True),
+}
+
+TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
+    **{kind: partial(_on_reals, translate) for kind, translate in _ON_REALS.items()},
+    **{kind: partial(_arithmetic, name) for kind, name in _BINARY.items()},
+    **{kind: partial(_arithmetic, name, is_variadic=True) for kind, name in _VARIADIC.items()},
+    **{kind: partial(_reduce, name) for kind, name in _REDUCTIONS.items()},
+    "MaxPool": partial(onnx_images.pool, "max"),
+    "Resize": onnx_resize.resize,
+    "Upsample": onnx_resize.resize,
+    "DepthToSpace": onnx_images.depth_to_space,
+    "SpaceToDepth": onnx_images.space_to_depth,
+    "Clip": _clip,
+    "Neg": _negate,
+    "Pow": lambda op: common.power(op.graph, op.x, op.input(1)),
     "ArgMax": _argmax,
     "Cast": lambda op: _cast(op, dtype_of(op.required("to"))),
     "CastLike": lambda op: _cast(op, op.input(1).dtype),
@@ -265,7 +302,7 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": lambda op: op.graph.squeeze(op.x, op.numbers("axes", 1)),
-    "Unsqueeze": lambda op: common.expand_dims(op.graph, op.x, op.numbers("axes", 1)),
+    "Unsqueeze": lambda op: common.expand_dims(op.graph, op.x, op.numbers("axes", 1, required=True)),
     "Transpose": lambda op: op.graph.transpose(op.x, op.get("perm") or list(range(len(op.x.shape)))[::-1]),
     "Slice": _slice,
     "Split": _split,
@@ -276,12 +313,12 @@ TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
     "Shape": lambda op: Value.of("shape", np.array(op.x.shape[op.get("start") : op.get("end")], np.int64)),
     "Size": lambda op: Value.of("size", np.int64(math.prod(op.x.shape))),
     "ConstantOfShape": lambda op: common.filled(op.graph, op.x, op.get("value", np.zeros(1, np.float32))),
-    "Range": lambda op: common.arange(op.graph, op.x, op.input(1), op.input(2)),
+    "Range": _range,
     "Expand": _expand,
     "Tile": _tile,
-    "Floor": partial(_folded, np.floor),
-    "Ceil": partial(_folded, np.ceil),
-    "Where": partial(_folded, np.where),
-    "Equal": partial(_folded, np.equal, dtype=np.bool_),
-    "Mod": lambda op: _folded(np.fmod if op.get("fmod") else np.mod, op),
+    "Floor": partial(_folded, np.floor, 1),
+    "Ceil": partial(_folded, np.ceil, 1),
+    "Where": partial(_folded, np.where, 3),
+    "Equal": partial(_folded, np.equal, 2, dtype=np.bool_),
+    "Mod": lambda op: _folded(np.fmod if op.get("fmod") else np.mod, 2, op),
 }

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from dwconv.core.arguments import axis_of
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
-from dwconv.graph.importers.common import integers
+from dwconv.graph.importers.common import vector
 from dwconv.graph.importers.operator import BaseOperator
 from dwconv.graph.importers.reader import checked_info, parsing
 from dwconv.graph.nodes import Value
@@ -40,8 +41,6 @@ def dtype_of(code: int) -> np.dtype[Any]:
 
 def array_of(tensor: Any) -> NDArray[Any]:
     info = checked_info(tensor.dims, dtype_of(tensor.data_type))
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise UnsupportedOperatorError("with external data in an attribute")
     needed = Value("", info).nbytes
     if tensor.HasField("raw_data") and len(tensor.raw_data) != needed:
         raise ModelError(
@@ -77,7 +76,16 @@ class Operator(BaseOperator):
     ending: dict[str, Any]
     """`out_quant`, if the inputs are quantized."""
 
-    def numbers(self, name: str, index: int) -> Any:
+    def numbers(self, name: str, index: int, required: bool = False) -> Any:
         """Integers that older opsets have as an attribute, and newer ones as an input. None if neither."""
-        value = self.optional(index)
-        return self.get(name) if value is None else integers(value, name)
+        if (value := self.optional(index)) is not None:
+            return vector(value, name)
+        return self.required(name) if required else self.get(name)
+
+    def axes(self, index: int, count: int, default: int) -> list[int]:
+        """`count` different axes of x, which are its first `default` ones unless the file lists them."""
+        listed = self.numbers("axes", index) or range(default)
+        axes = [axis_of("axes", axis, self.x.shape) for axis in listed]
+        if not len(set(axes)) == len(axes) == count:
+            raise ModelError(f"it has numbers for {count} different axes, got the axes {axes!r:.60}")
+        return axes

@@ -1,5 +1,7 @@
 """What reading a model is in any format: its operations in order, each translated into nodes."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,6 +26,8 @@ MAX_AXES = 8
 MAX_TENSOR_BYTES = 2**32
 ASSUMED_SIZE = 224
 """Of an open axis other than the first, until a run or the caller gives one."""
+_LARGER_SIZES = (256, 1024, 4096, 16000, 2**16, 2**20)
+"""They are tried in turn where a model cannot take the assumed size. 16,000 is a second of speech."""
 
 
 class Operation(NamedTuple):
@@ -119,7 +123,34 @@ class Reader(ABC):
             raise _refusal({f"{kind} {error}": name for kind in kinds or [f"an {role}"]}) from None
 
     def flow(self, shapes: Shapes) -> Flow:
-        return Translation(self, shapes).flow()
+        try:
+            return Translation(self, shapes).flow()
+        except UnsupportedOperatorError:
+            raise
+        except ModelError:
+            for larger in self._larger_shapes(shapes):
+                try:
+                    return Translation(self, {**larger, **shapes}).flow()
+                except UnsupportedOperatorError:
+                    raise
+                except ModelError:
+                    continue
+            raise
+
+    def _larger_shapes(self, given: Shapes) -> Iterator[Shapes]:
+        """For the inputs that have no given shape. A first axis grows last, since it is often a batch."""
+        usual = {self.name_of(key): info.shape for key, info in self.inputs.items()}
+        for is_first, size in itertools.product((False, True), _LARGER_SIZES):
+            larger = {
+                name: tuple(
+                    size if axis in self.open_axes[name] and (axis == 0) == is_first else own
+                    for axis, own in enumerate(shape)
+                )
+                for name, shape in usual.items()
+                if name not in given
+            }
+            if any(shape != usual[name] for name, shape in larger.items()):
+                yield larger
 
     def choose_outputs(self, names: Sequence[str] | None) -> None:
         if names is not None:
@@ -157,6 +188,9 @@ class Translation:
                 self.batch = max(self.batch, shape[0])
             with reading(f"input {name!r}"):
                 self.values[key] = self.graph.input(name, checked_info(shape, info.dtype, info.quant))
+        # Constants such as `zeros_like(x)` grow with the inputs, however small the file is.
+        elements = sum(math.prod(value.shape) for value in self.values.values())
+        self.graph._allowance += min(64 * elements, 2**31)
 
     def flow(self) -> Flow:
         reader, operations = self._reader, self._needed()

@@ -1,7 +1,6 @@
 """The tensors and operators of a TFLite file."""
 
 import math
-import struct
 from collections.abc import Hashable
 from typing import Any
 
@@ -19,16 +18,15 @@ from dwconv.graph.importers.reader import (
     Translation,
     check_count,
     checked_info,
-    parsing,
     reading,
 )
+from dwconv.graph.importers.tflite_fields import Fields, Tables, fields_of, options_of, root_of
 from dwconv.graph.importers.tflite_operators import TRANSLATIONS
-from dwconv.graph.importers.tflite_values import Operator
+from dwconv.graph.importers.tflite_values import Operator, listed
 from dwconv.graph.nodes import Value
 
 _MOST_LISTED = 2**20
 """Of the tensors that all operators together list. Lists may overlap in the file, so its size is no bound."""
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -37,11 +35,18 @@ def _names(enumeration: type) -> dict[int, str]:
 
 _KINDS, _OPTIONS, _TYPES = map(_names, (tflite.BuiltinOperator, tflite.BuiltinOptions, tflite.TensorType))
 _DTYPES = ("FLOAT32", "FLOAT16", "FLOAT64", "UINT8", "INT8", "INT16", "INT32", "INT64", "BOOL")
+_OPTIONS_OF = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "POOL2D"),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_PROD"), "REDUCER"),
+    "L2_NORMALIZATION": "L2NORM",
+}
+"""The tables of options that are not named after their operator."""
 
-
-def _listed(table: Any, field: str, most: int) -> Any:
-    count = check_count(f"values in {field}", getattr(table, f"{field}Length")(), most)
-    return getattr(table, f"{field}AsNumpy")().tolist() if count else []
+# The fields of each table that we read, and then those that only inform tools. Any other is refused.
+_OF_TENSOR = {"shape", "type", "buffer", "name", "quantization", "shape_signature"} | {"has_rank"}
+_OF_QUANTIZATION = {"scale", "zero_point", "quantized_dimension"} | {"min", "max"}
+_OF_BUFFER = {"data", "offset", "size"}
+_OF_OPERATOR = {"opcode_index", "inputs", "outputs"} | {"debug_metadata_index", "mutating_variable_inputs"}
 
 
 class TfliteFile(Reader):
@@ -51,52 +56,41 @@ class TfliteFile(Reader):
         self._arguments = content, outputs, rounding
         self._content, self.file_bytes, self.rounding = content, len(content), rounding or "tflite"
         self._budget = _MOST_LISTED
-        with reading("the header"), parsing(*_DAMAGE):
-            self._model = tflite.Model.GetRootAs(content)
-            if not self._model.SubgraphsLength():
-                raise ModelError("there is no graph")
-            self._graph = graph = self._model.Subgraphs(0)
-        with reading("the tensors"), parsing(*_DAMAGE):
-            self._tensors = [
-                graph.Tensors(index) for index in range(check_count("tensors", graph.TensorsLength()))
-            ]
-            self._names = self._unique_names()
-        with reading("the operators"), parsing(*_DAMAGE):
-            count = check_count("operators", graph.OperatorsLength())
-            self.operations = [self._operation(graph.Operators(index)) for index in range(count)]
-        with reading("the inputs and outputs"), parsing(*_DAMAGE):
+        with reading("the header"):
+            model = root_of(content)
+            self._buffers = model.get("buffers", Tables("buffers"))
+            graph = _served_graph(model)
+        with reading("the tensors"):
+            self._read_tensors(graph.get("tensors", Tables()))
+        with reading("the operators"):
+            records, codes = graph.get("operators", Tables()), model.get("operator_codes", Tables("codes"))
+            self.operations = [self._operation(records[index], codes) for index in records.indices()]
+        with reading("the inputs and outputs"):
             self.inputs, self.open_axes = {}, {}
-            for key in self._keys(graph, "Inputs"):
+            for key in self._keys(graph, "inputs"):
                 with self.reading_end("input", key):
                     self._add_input(key)
-            self.outputs = self._keys(graph, "Outputs")
+            self.outputs = self._keys(graph, "outputs")
         self.choose_outputs(outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TfliteFile, self._arguments
 
-    def name_of(self, key: Hashable) -> str:
-        return self._names[key]
+    def name_of(self, key: Any) -> str:
+        return str(self._names[key])
 
     def supports(self, kind: str) -> bool:
         return kind in TRANSLATIONS
 
-    @parsing(*_DAMAGE)
     def constant(self, key: Any) -> Tensor | None:
-        tensor = self._tensors[key]
-        if tensor.Sparsity() is not None:
-            raise UnsupportedOperatorError("with sparse weights")
-        if tensor.IsVariable():
-            raise UnsupportedOperatorError("with a variable")
-        if not tensor.Buffer() < self._model.BuffersLength():
-            raise ModelError(
-                f"its buffer must be one of {self._model.BuffersLength()}, got {tensor.Buffer()}"
-            )
-        buffer, info = self._model.Buffers(tensor.Buffer()), self._declared(key, is_constant=True)
-        if buffer.Offset() > 1:
-            data = np.frombuffer(self._content, np.uint8, buffer.Size(), buffer.Offset())
-        else:
-            data = buffer.DataAsNumpy() if buffer.DataLength() else np.empty(0, np.uint8)
+        info, buffer = (
+            self._declared(key, is_constant=True),
+            self._buffers[self._tensors[key].get("buffer", 0)],
+        )
+        self._refuse_others(key, buffer, _OF_BUFFER)
+        data = buffer.get("data", np.empty(0, np.uint8))
+        if (offset := buffer.get("offset", 0)) > 1:
+            data = np.frombuffer(self._content, np.uint8)[offset : offset + buffer.get("size", 0)]
         needed = math.prod(info.shape) * info.dtype.itemsize
         if needed and not data.size:
             return None
@@ -104,33 +98,35 @@ class TfliteFile(Reader):
             raise ModelError(f"{info.dtype} of shape {info.shape} needs {needed} bytes, got {data.size}")
         return join(np.require(data.view(info.dtype), requirements="A").reshape(info.shape), info.quant)
 
-    @parsing(*_DAMAGE)
     def operator(
         self, translation: Translation, operation: Operation, inputs: list[Value | None]
     ) -> Operator:
-        declared = [self._declared(key) for key in operation.outputs]
-        options, kind = None, _OPTIONS.get(operation.record.BuiltinOptionsType(), "NONE")
-        if kind != "NONE" and (table := operation.record.BuiltinOptions()) is not None:
-            options = getattr(tflite, kind)()
-            options.Init(table.Bytes, table.Pos)
-        return Operator(translation, inputs, declared, options)
+        settings = {name: value for name, value in operation.record.items() if name not in _OF_OPERATOR}
+        if kind := _OPTIONS.get(settings.get("builtin_options_type", 0)):
+            table, _ = settings.pop("builtin_options", None), settings.pop("builtin_options_type", None)
+            if table is not None and kind != "NONE":
+                # LiteRT does not read another operator's options, so no translation may either.
+                own = _OPTIONS_OF.get(operation.kind, operation.kind.replace("_", "")) + "OPTIONS"
+                prefix = "" if kind.upper() == own else f"{kind}."
+                settings |= {prefix + name: value for name, value in options_of(table, kind).items()}
+        return Operator(translation, inputs, list(map(self._declared, operation.outputs)), _settings=settings)
 
-    @parsing(*_DAMAGE)
     def translate(self, operator: Operator, operation: Operation) -> list[Value]:
-        translation = operator.translation
         results = TRANSLATIONS[operation.kind](operator)
         results = [results] if isinstance(results, Value) else results
         return [
-            self._as_declared(translation, *pair) for pair in zip(results, operation.outputs, strict=False)
+            self._as_declared(operator.translation, *each)
+            for each in zip(results, operation.outputs, operator.declared, strict=False)
         ] + results[len(operation.outputs) :]
 
-    def _as_declared(self, translation: Translation, value: Value, key: Any) -> Value:
+    def _as_declared(self, translation: Translation, value: Value, key: Any, info: TensorInfo) -> Value:
         """LiteRT's operators that only move values give them the meaning that the file states."""
-        info = self._declared(key)
+        if value.dtype != info.dtype:
+            raise UnsupportedOperatorError(f"giving {info.dtype} in place of {value.dtype}")
         # Shapes that follow from open ones are left at some small guess.
         is_fixed = info.shape and not translation.is_resized and not any(map(any, self.open_axes.values()))
-        is_fixed = is_fixed and -1 not in _listed(self._tensors[key], "ShapeSignature", MAX_AXES)
-        if value.dtype != info.dtype or (is_fixed and value.shape != info.shape):
+        is_fixed = is_fixed and -1 not in listed(self._tensors[key], "shape_signature", MAX_AXES)
+        if is_fixed and value.shape != info.shape:
             raise ModelError(
                 f"it gives {value.dtype} of shape {value.shape}, "
                 f"but the file has {self.name_of(key)!r} as {info.dtype} of shape {info.shape}"
@@ -139,38 +135,35 @@ class TfliteFile(Reader):
             return value
         return translation.graph.reshape(value, value.shape, out_quant=info.quant)
 
+    def _refuse_others(self, key: Any, fields: Fields, known: set[str]) -> None:
+        if others := [name for name in fields if name not in known]:
+            raise UnsupportedOperatorError(f"with {' and '.join(others)} in tensor {self.name_of(key)!r}")
+
     def _declared(self, key: Any, is_constant: bool = False) -> TensorInfo:
         tensor = self._tensors[key]
-        kind = _TYPES.get(tensor.Type(), f"type {tensor.Type()}")
+        numbers = fields_of(tensor["quantization"]) if "quantization" in tensor else {}
+        self._refuse_others(key, tensor, _OF_TENSOR)
+        self._refuse_others(key, numbers, _OF_QUANTIZATION)
+        kind = _TYPES.get(code := tensor.get("type", 0), f"type {code}")
         if kind not in _DTYPES:
             raise UnsupportedOperatorError(f"on {kind}")
-        dtype, shape, numbers = (
-            np.dtype(kind.lower()),
-            _listed(tensor, "Shape", MAX_AXES),
-            tensor.Quantization(),
-        )
+        dtype, shape = np.dtype(kind.lower()), listed(tensor, "shape", MAX_AXES)
+        scale, zero = numbers.get("scale", np.zeros(0)), numbers.get("zero_point", np.zeros(1, int))
         # A bias has the scale of its sums, whatever the file says of it.
-        if kind not in ("UINT8", "INT8", "INT16") or numbers is None or not numbers.ScaleLength():
+        if kind not in ("UINT8", "INT8", "INT16") or not check_count("scales", scale.size, 2**20):
             return checked_info(shape, dtype)
         if kind == "INT16":
             raise UnsupportedOperatorError("on quantized int16")
-        scale, count = (
-            numbers.ScaleAsNumpy(),
-            check_count("scales", numbers.ScaleLength(), 2**20 if is_constant else 1),
-        )
-        zero = (
-            numbers.ZeroPointAsNumpy() if check_count("zero points", numbers.ZeroPointLength(), count) else 0
-        )
+        if not is_constant and scale.size > 1:
+            raise UnsupportedOperatorError(f"with a scale for each channel of {self.name_of(key)!r}")
         if not is_constant and not scale[0]:
             return checked_info(shape, dtype)
-        if np.size(zero) == 1:
-            zero = np.ravel(zero)[0]
-        return checked_info(
-            shape, dtype, Quantization(scale, zero, numbers.QuantizedDimension() if count > 1 else None)
-        )
+        zero = zero[0] if check_count("zero points", zero.size, scale.size) == 1 else zero
+        axis = numbers.get("quantized_dimension", 0) if scale.size > 1 else None
+        return checked_info(shape, dtype, Quantization(scale, zero, axis))
 
     def _add_input(self, key: Any) -> None:
-        info, signature = self._declared(key), _listed(self._tensors[key], "ShapeSignature", MAX_AXES)
+        info, signature = self._declared(key), listed(self._tensors[key], "shape_signature", MAX_AXES)
         axes = tuple(axis for axis, size in enumerate(signature[: len(info.shape)]) if size < 0)
         shape = [
             ASSUMED_SIZE if axis and axis in axes and size == 1 else size
@@ -178,36 +171,45 @@ class TfliteFile(Reader):
         ]
         self.inputs[key], self.open_axes[self.name_of(key)] = TensorInfo(shape, info.dtype, info.quant), axes
 
-    def _unique_names(self) -> dict[Hashable, str]:
+    def _read_tensors(self, tensors: Tables) -> None:
         """A file may leave names out, or give one twice."""
+        self._tensors: list[Fields] = []
         names: dict[str, int] = {}
         characters = 0
-        for index, tensor in enumerate(self._tensors):
-            name = (tensor.Name() or b"").decode(errors="replace")
+        for index in tensors.indices():
+            self._tensors.append(tensor := tensors[index])
+            name = tensor.get("name", b"").decode(errors="replace")
             characters = check_count("characters in the names", characters + len(name), 2**24)
             while not name or name in names:
                 name += f"#{index}"
             names[name] = index
-        return {index: name for name, index in names.items()}
+        self._names = list(names)
 
-    def _operation(self, record: Any) -> Operation:
-        if not record.OpcodeIndex() < self._model.OperatorCodesLength():
-            raise ModelError(
-                f"a code must be one of {self._model.OperatorCodesLength()}, got {record.OpcodeIndex()}"
-            )
-        code = self._model.OperatorCodes(record.OpcodeIndex())
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    def _operation(self, record: Fields, codes: Tables) -> Operation:
+        code = codes[record.get("opcode_index", 0)]
+        # A writer may fill in either field, or both.
+        number = max(code.get("builtin_code", 0), code.get("deprecated_builtin_code", 0))
         kind = _KINDS.get(number, f"number {number}")
         if kind == "CUSTOM":
-            kind = f"CUSTOM {(code.CustomCode() or b'')[:100].decode(errors='replace')!r}"
-        inputs = [None if key == -1 else key for key in self._keys(record, "Inputs", lowest=-1)]
-        return Operation(kind, inputs, self._keys(record, "Outputs"), record)
+            kind = f"CUSTOM {code.get('custom_code', b'')[:100].decode(errors='replace')!r}"
+        inputs = [None if key == -1 else key for key in self._keys(record, "inputs", lowest=-1)]
+        return Operation(kind, inputs, self._keys(record, "outputs"), record)
 
-    def _keys(self, table: Any, field: str, lowest: int = 0) -> list[Hashable]:
-        keys = _listed(table, field, self._budget)
+    def _keys(self, table: Fields, field: str, lowest: int = 0) -> list[Hashable]:
+        keys = listed(table, field, self._budget)
         self._budget -= len(keys)
         if keys and not lowest <= min(keys) <= max(keys) < len(self._tensors):
-            raise ModelError(
-                f"{field.lower()} must be among the {len(self._tensors)} tensors, got {keys[:20]}"
-            )
+            raise ModelError(f"{field} must be among the {len(self._tensors)} tensors, got {keys[:20]}")
         return list(keys)
+
+
+def _served_graph(model: Fields) -> Fields:
+    """That of the signature "serving_default". Without one it is the first, as in LiteRT's interpreter."""
+    graphs: Tables = model.get("subgraphs", Tables())
+    if not graphs.size:
+        raise ModelError("there is no graph")
+    signatures = model.get("signature_defs", Tables())
+    for index in signatures.indices():
+        if (signature := signatures[index]).get("signature_key") == b"serving_default":
+            return graphs[signature.get("subgraph_index", 0)]
+    return graphs[0]

@@ -5,18 +5,50 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import tflite
 
 from dwconv.core.activation import Activation
-from dwconv.core.errors import UnsupportedOperatorError
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.core.geometry import place_window
 from dwconv.core.quantization import as_target
-from dwconv.graph.draft import Draft
+from dwconv.core.tensor import join
 from dwconv.graph.importers import common, composites, tflite_rearranging, tflite_tables
-from dwconv.graph.importers.common import data_of, integers
-from dwconv.graph.importers.tflite_values import Operator
+from dwconv.graph.importers.common import data_of
+from dwconv.graph.importers.tflite_values import Operator, refusal_of, type_of
 from dwconv.graph.nodes import Value
 
+Translate = Callable[[Operator], Value | list[Value]]
 _OUTPUTS_LAST = (1, 2, 3, 0)
+
+
+def _weights(op: Operator, x: Value, axes: int, outputs: int, takes_zero_point: bool = False) -> Value:
+    """Input 1 as LiteRT's kernel for `x` reads it. `outputs` is the axis of the output channels."""
+    weights = op.with_axes(1, axes)
+    data, quant = data_of(weights, "weights"), weights.quant
+    if not data.size:
+        raise UnsupportedOperatorError("with empty weights")
+    if type_of(x) not in ("float", "quantized"):
+        raise refusal_of(x)
+    if quant is not None and quant.axis not in (None, outputs):
+        raise UnsupportedOperatorError(f"with weights that have scales along axis {quant.axis}")
+    if quant is not None and x.dtype in (np.float32, np.int8):
+        # These kernels take weights to be symmetric, and would drop a zero point in silence.
+        if np.any(quant.zero_point) and not (takes_zero_point and x.quant and quant.axis is None):
+            raise UnsupportedOperatorError(f"on {x.dtype} with weights that have a zero point")
+        # The first converters wrote int8 weights for float layers under the type UINT8.
+        if x.quant is None and (quant.axis is None or data.dtype == np.int8 or axes == 2):
+            return Value.of(weights.name, join(data.view(np.int8), quant))
+    if (weights.dtype, type_of(weights)) != (x.dtype, type_of(x)):
+        raise UnsupportedOperatorError(f"on {x.dtype} with {weights.dtype} weights")
+    return weights
+
+
+def _bias(op: Operator, index: int = 2) -> Value | None:
+    op.ignore("quantized_bias_type")  # It widens the accumulators of int16 layers only.
+    if op.optional(index) is None:
+        return None
+    data_of(bias := op.input(index), "bias")
+    return bias
 
 
 def _beside_floats(op: Operator, x: Value, weights: Value, axes: int, symmetric: bool) -> tuple[Value, Value]:
@@ -27,71 +59,94 @@ def _beside_floats(op: Operator, x: Value, weights: Value, axes: int, symmetric:
 
 
 def _transposed_convolution(op: Operator) -> Value:
-    x, weights, window = op.input(2), common.transposed_weights(op.input(1), _OUTPUTS_LAST), op.window
-    if x.dtype.kind == "f" and weights.quant is not None:
-        raise UnsupportedOperatorError("with int8 weights under floats")
-    size, stride = integers(op.x, "shapes")[1:3], window["stride"]
+    x, size, window = op.with_axes(2, 4), op.integers(0, "sizes", 4)[1:3], op.window
+    weights = common.transposed_weights(_weights(op, x, 4, 0), _OUTPUTS_LAST)
+    x, weights = _beside_floats(op, x, weights, 3, symmetric=False)
     before = [
         place_window("rows or columns", *axis, 1, "same", False).before if window["padding"] == "same" else 0
-        for axis in zip(size, weights.shape, stride, strict=False)
+        for axis in zip(size, weights.shape, window["stride"], strict=False)
     ]
+    if (bias := _bias(op, 3)) is not None and bias.shape != weights.shape[3:]:
+        raise ModelError(f"bias must have shape {weights.shape[3:]}, got {bias.shape}")
     return composites.transposed_convolution(
-        op.graph, x, weights, op.optional(3), stride, before, size, 1, **op.ending
+        op.graph, x, weights, bias, window["stride"], before, size, 1, **op.ending
     )
 
 
 def _convolution(op: Operator) -> Value:
-    weights, quant = common.transposed_weights(op.input(1), _OUTPUTS_LAST), op.input(1).quant
-    has_one_scale = quant is None or np.all(quant.scale == np.ravel(quant.scale)[0])
-    x, weights = _beside_floats(op, op.x, weights, 3, bool(has_one_scale))
-    options = {"dilation": _dilation(op), "groups": max(x.shape[-1] // weights.shape[2], 1)}
+    weights = common.transposed_weights(_weights(op, op.with_axes(0, 4), 4, 0), _OUTPUTS_LAST)
+    groups = max(op.x.shape[-1] // weights.shape[2], 1)
+    has_one_scale = weights.quant is None or np.ptp(weights.quant.scale) == 0
+    x, weights = _beside_floats(op, op.x, weights, 3, symmetric=bool(has_one_scale) and groups == 1)
+    options = {"dilation": _dilation(op), "groups": groups}
     return op.graph.conv2d(x, weights, _bias(op), **op.window, **options, **op.ending)
 
 
 def _depthwise(op: Operator) -> Value:
-    data_of(op.input(1), "weights")
-    x, weights = _beside_floats(op, op.x, op.input(1), 3, symmetric=False)
+    op.ignore("depth_multiplier")  # LiteRT takes it from the shapes too.
+    x, weights = _beside_floats(op, op.x, _weights(op, op.with_axes(0, 4), 4, 3), 3, symmetric=False)
     options = {"dilation": _dilation(op), "weights_layout": "tflite"}
     return op.graph.depthwise_conv2d(x, weights, _bias(op), **op.window, **options, **op.ending)
 
 
 def _dilation(op: Operator) -> tuple[int, int]:
-    return op.options.DilationHFactor(), op.options.DilationWFactor()
-
-
-def _bias(op: Operator) -> Value | None:
-    if (bias := op.optional(2)) is not None:
-        data_of(bias, "bias")
-    return bias
+    return op.get("dilation_h_factor", 1), op.get("dilation_w_factor", 1)
 
 
 def _fully_connected(op: Operator) -> Value:
-    x, depth, options = op.x, data_of(op.input(1), "weights").shape[1], op.options
-    if options is not None and options.WeightsFormat():
-        raise UnsupportedOperatorError("with shuffled weights")
-    if x.dtype.kind == "f" and op.input(1).quant is not None and x.shape[-1:] != (depth,):
-        x = op.graph.reshape(x, (-1, depth))
-    symmetric = options is None or not options.AsymmetricQuantizeInputs()
-    x, weights = _beside_floats(op, x, op.input(1), 1, symmetric)
-    flatten = options is None or not options.KeepNumDims()
-    return op.graph.fully_connected(x, weights, _bias(op), flatten=flatten, **op.ending)
+    op.insist("weights_format", 0)
+    x, weights = op.x, _weights(op, op.x, 2, 0, takes_zero_point=True)
+    is_hybrid = x.quant is None and weights.quant is not None
+    if is_hybrid and x.shape[-1:] != weights.shape[1:]:
+        x = op.graph.reshape(x, (-1, weights.shape[1]))
+    x, weights = _beside_floats(op, x, weights, 1, symmetric=not op.get("asymmetric_quantize_inputs"))
+    has_tanh = is_hybrid and op.get("fused_activation_function") == tflite.ActivationFunctionType.TANH
+    ending = {"activation": "tanh"} if has_tanh else op.ending
+    return op.graph.fully_connected(x, weights, _bias(op), flatten=not op.get("keep_num_dims"), **ending)
 
 
 def _pool(kind: str, op: Operator) -> Value:
-    size = op.options.FilterHeight(), op.options.FilterWidth()
+    size = op.get("filter_height", 0), op.get("filter_width", 0)
     return op.graph.pool2d(op.relabelled(), kind, size, **op.window, activation=op.activation)
 
 
 def _resize(method: str, op: Operator) -> Value:
-    sampling, options = "top_left", op.options
-    if options is not None and (options.AlignCorners() or options.HalfPixelCenters()):
-        sampling = "align_corners" if options.AlignCorners() else "center"
-    return op.graph.resize(op.relabelled(), integers(op.input(1), "sizes"), method=method, sampling=sampling)
+    op.ignore("new_height", "new_width")  # The second input has replaced them.
+    # TensorFlow forbids both options at once, so the second is then left unread.
+    if op.get("align_corners"):
+        sampling = "align_corners"
+    else:
+        sampling = "center" if op.get("half_pixel_centers") else "top_left"
+    return op.graph.resize(op.relabelled(), op.integers(1, "sizes", 2), method=method, sampling=sampling)
+
+
+def _pair(op: Operator) -> tuple[Value, Value]:
+    a, b = op.x, op.input(1)
+    if (a.dtype, type_of(a)) != (b.dtype, type_of(b)):
+        raise ModelError(f"its inputs must have one type, got {a.info} and {b.info}")
+    return a, b
 
 
 def _arithmetic(name: str, op: Operator) -> Value:
-    ending = {} if name in ("maximum", "minimum") else op.ending
-    return common.arithmetic(op.graph, name, op.x, op.input(1), **ending)
+    op.ignore("pot_scale_int16")  # Quantized int16 is refused.
+    if type_of(op.x) in ("float", "quantized"):
+        return common.arithmetic(op.graph, name, *_pair(op), **op.ending)
+    y, activation = common.arithmetic(op.graph, name, *_pair(op)), op.activation
+    if activation is None or activation.bounds is None:
+        return y
+    limits, (low, high) = np.iinfo(y.dtype), activation.bounds
+    if y.data is not None:
+        return common.folded(op.graph, lambda data: data.clip(int(low), int(min(high, limits.max))), y)
+    # A saturating sum moves a bound to the end of the type's range, and a wrapping difference moves it back.
+    for shift in [limits.min - int(low)] + ([] if high == math.inf else [limits.max - int(high)]):
+        y = op.graph.subtract(op.graph.add(y, shift, overflow="saturate"), shift, overflow="wrap")
+    return y
+
+
+def _extreme(name: str, op: Operator) -> Value:
+    """LiteRT compares the integers, whatever their quantizations are."""
+    _pair(op)
+    return common.arithmetic(op.graph, name, op.relabelled(0), op.relabelled(1))
 
 
 def _activation(function: Activation, op: Operator, table: tflite_tables.Table | None = None) -> Value:
@@ -108,32 +163,21 @@ def _looked_up(op: Operator, table: tflite_tables.Table) -> Value:
 
 
 def _leaky_relu(op: Operator) -> Value:
-    alpha = op.options.Alpha()
+    alpha = op.get("alpha", 0.0)
     return _activation(
         Activation("leaky_relu", a=alpha), op, tflite_tables.leaky_relu(alpha, op.graph._rounding)
     )
 
 
-def _gelu(op: Operator) -> Value:
-    if op.options is not None and op.options.Approximate():
-        raise UnsupportedOperatorError("by tanh")
-    return _activation(Activation("gelu"), op)
+def _l2_normalization(op: Operator) -> Value:
+    graph = op.graph
+    squares = common.reduce(graph, "sum", graph.activation(op.x, "square"), [-1], keepdims=True)
+    return graph.divide(op.x, common.clamp(graph, graph.activation(squares, "sqrt"), 1e-6, math.inf))
 
 
-def _on_floats(translate: Callable[[Draft, Value, Operator], Value], op: Operator) -> Value:
-    if op.x.dtype.kind != "f":
-        raise UnsupportedOperatorError(f"on {op.x.dtype}")
-    return translate(op.graph, op.x, op)
-
-
-def _l2_normalization(graph: Draft, x: Value, op: Operator) -> Value:
-    squares = common.reduce(graph, "sum", graph.activation(x, "square"), [-1], keepdims=True)
-    return graph.divide(x, common.clamp(graph, graph.activation(squares, "sqrt"), 1e-6, math.inf))
-
-
-def _response_normalization(graph: Draft, x: Value, op: Operator) -> Value:
-    numbers = {"alpha": op.options.Alpha(), "beta": op.options.Beta(), "kappa": op.options.Bias()}
-    return graph.local_response_norm(x, 2 * op.options.Radius() + 1, scaled=False, **numbers)
+def _response_normalization(op: Operator) -> Value:
+    numbers = {"alpha": op.get("alpha", 0.0), "beta": op.get("beta", 0.0), "kappa": op.get("bias", 0.0)}
+    return op.graph.local_response_norm(op.x, 2 * op.get("radius", 0) + 1, scaled=False, **numbers)
 
 
 def _quantize(op: Operator) -> Value:
@@ -141,13 +185,45 @@ def _quantize(op: Operator) -> Value:
     return convert(op.x, op.quant, dtype=op.declared[0].dtype)
 
 
-def _dequantize(op: Operator) -> Value:
-    return op.graph.cast(op.x, "float32")
+def _cast(op: Operator) -> Value:
+    op.ignore("in_data_type", "out_data_type")  # LiteRT goes by the tensors' types too.
+    return common.cast(op.graph, op.x, op.declared[0].dtype)
+
+
+def _index_type(op: Operator, option: str) -> np.dtype[np.integer]:
+    if (dtype := op.declared[0].dtype) not in (np.int32, np.int64):
+        raise ModelError(f"its result must be int32 or int64, got {dtype}")
+    op.insist(option, getattr(tflite.TensorType, dtype.name.upper()))
+    return dtype
 
 
 def _reduce(kind: str, op: Operator) -> Value:
-    keepdims = op.options is not None and op.options.KeepDims()
-    return common.reduce(op.graph, kind, op.x, integers(op.input(1), "axes"), keepdims, out_quant=op.quant)
+    axes, keepdims = op.integers(1, "axes"), op.get("keep_dims", False)
+    return common.reduce(op.graph, kind, op.x, axes, keepdims, out_quant=op.quant)
+
+
+def _range(op: Operator) -> Value:
+    """LiteRT counts and steps in the type of the bounds, and so must we to find the same last value."""
+    start, stop, step = (data_of(op.with_axes(index, 0), "bounds") for index in range(3))
+    with np.errstate(all="ignore"):
+        steps = np.ceil(np.true_divide(np.subtract(stop, start, dtype=op.x.dtype, casting="unsafe"), step))
+    if not 0 <= steps < math.inf:
+        raise ModelError(f"steps of {step} must lead from {start} to {stop}")
+    count, dtype = int(steps), op.x.dtype
+    return common.computed(
+        op.graph, [count], dtype, lambda: np.append(start, np.full(count, step))[:count].cumsum(dtype=dtype)
+    )
+
+
+def _on(types: str, translations: dict[str, Translate]) -> dict[str, Translate]:
+    """The translations, which refuse a first input of any other type."""
+
+    def checked(translate: Translate, op: Operator) -> Value | list[Value]:
+        if type_of(op.x) not in types.split():
+            raise refusal_of(op.x)
+        return translate(op)
+
+    return {kind: partial(checked, translate) for kind, translate in translations.items()}
 
 
 _ACTIVATIONS = {
@@ -157,60 +233,70 @@ _ACTIVATIONS = {
     "RELU_0_TO_1": common.clamping(0, 1),
     "TANH": Activation("tanh"),
     "ELU": Activation("elu"),
+    "GELU": Activation("gelu"),
 }
-_ON_FLOATS: dict[str, Callable[[Draft, Value, Operator], Value]] = {
-    "ABS": lambda graph, x, op: graph.activation(x, "abs"),
-    "SQUARE": lambda graph, x, op: graph.activation(x, "square"),
-    "SQRT": lambda graph, x, op: graph.activation(x, "sqrt"),
-    "RSQRT": lambda graph, x, op: graph.divide(1.0, graph.activation(x, "sqrt")),
-    "NEG": lambda graph, x, op: graph.multiply(x, -1.0),
-    "EXP": lambda graph, x, op: graph.exp(x),
-    "LOG": lambda graph, x, op: graph.log(x),
-    "LOG_SOFTMAX": lambda graph, x, op: composites.log_softmax(graph, x, -1),
-    "POW": lambda graph, x, op: common.power(graph, x, op.input(1)),
-    "SQUARED_DIFFERENCE": lambda graph, x, op: graph.subtract(x, op.input(1), activation="square"),
+_ON_FLOATS: dict[str, Translate] = {
+    "ABS": lambda op: op.graph.activation(op.x, "abs"),
+    "SQUARE": lambda op: op.graph.activation(op.x, "square"),
+    "SQRT": lambda op: op.graph.activation(op.x, "sqrt"),
+    "RSQRT": lambda op: op.graph.divide(1.0, op.graph.activation(op.x, "sqrt")),
+    "NEG": lambda op: op.graph.multiply(op.x, -1.0),
+    "EXP": lambda op: op.graph.exp(op.x),
+    "LOG": lambda op: op.graph.log(op.x),
+    "FLOOR": lambda op: common.folded(op.graph, np.floor, op.x),
+    "LOG_SOFTMAX": lambda op: composites.log_softmax(op.graph, op.x, -1),
+    "POW": lambda op: common.power(op.graph, *_pair(op)),
+    "SQUARED_DIFFERENCE": lambda op: op.graph.subtract(*_pair(op), activation="square"),
     "L2_NORMALIZATION": _l2_normalization,
     "LOCAL_RESPONSE_NORMALIZATION": _response_normalization,
 }
-_ARITHMETIC = {
-    "ADD": "add",
-    "SUB": "subtract",
-    "MUL": "multiply",
-    "DIV": "divide",
-    "MAXIMUM": "maximum",
-    "MINIMUM": "minimum",
-}
-_REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_PROD": "product"}
-
-TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
-    "CONV_2D": _convolution,
-    "DEPTHWISE_CONV_2D": _depthwise,
-    "TRANSPOSE_CONV": _transposed_convolution,
-    "FULLY_CONNECTED": _fully_connected,
+_ON_REALS: dict[str, Translate] = {
     "AVERAGE_POOL_2D": partial(_pool, "avg"),
     "MAX_POOL_2D": partial(_pool, "max"),
     "L2_POOL_2D": partial(_pool, "l2"),
     "RESIZE_BILINEAR": partial(_resize, "bilinear"),
     "RESIZE_NEAREST_NEIGHBOR": partial(_resize, "nearest"),
-    **{kind: partial(_arithmetic, name) for kind, name in _ARITHMETIC.items()},
     **{kind: partial(_activation, function) for kind, function in _ACTIVATIONS.items()},
-    **{kind: partial(_on_floats, translate) for kind, translate in _ON_FLOATS.items()},
-    **{kind: partial(_reduce, name) for kind, name in _REDUCTIONS.items()},
     "HARD_SWISH": lambda op: _activation(Activation("hard_swish"), op, tflite_tables.hard_swish),
     "LOGISTIC": lambda op: _activation(Activation("logistic"), op, tflite_tables.logistic),
     "LEAKY_RELU": _leaky_relu,
-    "GELU": _gelu,
-    "PRELU": lambda op: op.graph.prelu(op.x, op.input(1), out_quant=op.quant),
-    "SOFTMAX": lambda op: op.graph.softmax(op.x, beta=op.options.Beta(), out_quant=op.quant),
-    "ARG_MAX": lambda op: op.graph.argmax(op.x, op.axis(1), dtype=op.declared[0].dtype),
+    "PRELU": lambda op: op.graph.prelu(*_pair(op), out_quant=op.quant),
+    # LiteRT's 8-bit probabilities are in 256ths, whatever the file says that they mean.
+    "SOFTMAX": lambda op: op.graph.softmax(op.x, beta=op.get("beta", 0.0)),
     "QUANTIZE": _quantize,
-    "DEQUANTIZE": _dequantize,
-    "CAST": lambda op: common.cast(op.graph, op.x, op.declared[0].dtype),
+    "DEQUANTIZE": lambda op: op.graph.cast(op.x, "float32"),
+}
+_ON_NUMBERS: dict[str, Translate] = {
+    "SUB": partial(_arithmetic, "subtract"),
+    "DIV": partial(_arithmetic, "divide"),
+    "MEAN": partial(_reduce, "mean"),
+    "SUM": partial(_reduce, "sum"),
+}
+
+TRANSLATIONS: dict[str, Translate] = {
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "TRANSPOSE_CONV": _transposed_convolution,
+    "FULLY_CONNECTED": _fully_connected,
+    **_on("float", _ON_FLOATS),
+    **_on("float quantized", _ON_REALS),
+    **_on("float quantized int32 int64", _ON_NUMBERS),
+    **_on(
+        "float quantized int16 int32 int64",
+        {"ADD": partial(_arithmetic, "add"), "MUL": partial(_arithmetic, "multiply")},
+    ),
+    **_on("float int32 int64", {"REDUCE_PROD": partial(_reduce, "product"), "RANGE": _range}),
+    **_on(
+        "float quantized int8 uint8",
+        {"ARG_MAX": lambda op: op.graph.argmax(op.x, op.axis(1), dtype=_index_type(op, "output_type"))},
+    ),
+    "MAXIMUM": partial(_extreme, "maximum"),
+    "MINIMUM": partial(_extreme, "minimum"),
+    "REDUCE_MAX": partial(_reduce, "max"),
+    "CAST": _cast,
     **tflite_rearranging.TRANSLATIONS,
-    "SHAPE": lambda op: Value.of("shape", np.array(op.x.shape, op.declared[0].dtype)),
-    "FILL": lambda op: common.filled(op.graph, op.x, data_of(op.input(1), "values")),
-    "RANGE": lambda op: common.arange(op.graph, op.x, op.input(1), op.input(2)),
-    "FLOOR_DIV": lambda op: common.folded(op.graph, np.floor_divide, op.x, op.input(1)),
-    "FLOOR_MOD": lambda op: common.folded(op.graph, np.mod, op.x, op.input(1)),
-    "FLOOR": lambda op: common.folded(op.graph, np.floor, op.x),
+    "SHAPE": lambda op: Value.of("shape", np.array(op.x.shape, _index_type(op, "out_type"))),
+    "FILL": lambda op: common.filled(op.graph, op.with_axes(0, 1), data_of(op.with_axes(1, 0), "values")),
+    "FLOOR_DIV": lambda op: common.folded(op.graph, np.floor_divide, *_pair(op)),
+    "FLOOR_MOD": lambda op: common.folded(op.graph, np.mod, *_pair(op)),
 }

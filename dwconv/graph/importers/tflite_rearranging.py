@@ -1,62 +1,45 @@
 """TFLite's operators that only move elements."""
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import numpy as np
-
-from dwconv.core.arguments import axis_of
+from dwconv.core.arguments import axis_of, integer
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.graph.importers import common, gathering
-from dwconv.graph.importers.common import integers
-from dwconv.graph.importers.tflite_values import Operator
+from dwconv.graph.importers.reader import MAX_AXES
+from dwconv.graph.importers.tflite_values import Operator, listed
 from dwconv.graph.nodes import Value
 
 
-def _concatenate(op: Operator) -> Value:
-    joined = op.graph.concatenate(op.all_inputs(), op.options.Axis() if op.options else 0, out_quant=op.quant)
-    return joined if op.activation is None else op.graph.activation(joined, op.activation)
-
-
 def _pack(op: Operator) -> Value:
-    axis = op.options.Axis() if op.options else 0
-    parts = [common.expand_dims(op.graph, part, [axis]) for part in op.all_inputs()]
-    return op.graph.concatenate(parts, axis, out_quant=op.quant)
+    op.insist("values_count", op.input_count)
+    parts = [common.expand_dims(op.graph, part, [op.get("axis", 0)]) for part in op.all_inputs()]
+    return op.graph.concatenate(parts, op.get("axis", 0), out_quant=op.quant)
 
 
 def _unpack(op: Operator) -> list[Value]:
-    axis = op.options.Axis() if op.options else 0
-    return [op.graph.squeeze(part, [axis]) for part in op.graph.split(op.x, len(op.declared), axis)]
+    count, axis = op.insist("num", len(op.declared)), op.get("axis", 0)
+    return [op.graph.squeeze(part, [axis]) for part in op.graph.split(op.x, count, axis)]
 
 
 def _split_unevenly(op: Operator) -> list[Value]:
-    sizes, axis = (
-        integers(op.input(1), "sizes"),
-        axis_of("axis", op.axis(2), op.x.shape),
-    )
+    sizes = op.integers(1, "sizes", op.insist("num_splits", len(op.declared)))
+    axis = axis_of("axis", op.axis(2), op.x.shape)
     rest = op.x.shape[axis] - sum(size for size in sizes if size >= 0)
     return op.graph.split(op.x, [rest if size == -1 else size for size in sizes], axis)
 
 
 def _reshape(op: Operator) -> Value:
-    given = op.optional(1)
+    """A vector as the second input comes before the option."""
+    given, shape = op.optional(1), listed(op, "new_shape", MAX_AXES) or list(op.declared[0].shape)
     if given is not None and len(given.shape) == 1:
-        shape = integers(given, "shapes")
-    elif op.options is not None and op.options.NewShapeLength():
-        shape = op.options.NewShapeAsNumpy()[:64].tolist()
-    else:
-        shape = list(op.declared[0].shape)
+        shape = op.integers(1, "shapes")
     return common.reshape(op.graph, op.x, shape, op.translation.batch)
 
 
-def _squeeze(op: Operator) -> Value:
-    has_axes = op.options is not None and op.options.SqueezeDimsLength()
-    return op.graph.squeeze(op.x, op.options.SqueezeDimsAsNumpy()[:64].tolist() if has_axes else None)
-
-
 def _slice(op: Operator) -> Value:
-    starts, sizes = (integers(op.input(index), "bounds") for index in (1, 2))
+    starts, sizes = (op.integers(index, "bounds", len(op.x.shape)) for index in (1, 2))
     index = []
     for start, size, length in zip(starts, sizes, op.x.shape, strict=True):
         end = length if size == -1 else start + size
@@ -67,74 +50,88 @@ def _slice(op: Operator) -> Value:
 
 
 def _strided_slice(op: Operator) -> Value:
-    options, bounds = op.options, [integers(op.input(index), "bounds") for index in (1, 2, 3)]
-    index: list[Any] = []
-    for place, (start, end, step) in enumerate(zip(*bounds, strict=True)):
-        bit = 1 << place
-        if options.EllipsisMask() & bit or options.NewAxisMask() & bit:
-            index.append(... if options.EllipsisMask() & bit else None)
-        elif options.ShrinkAxisMask() & bit:
-            index.append(0 if options.BeginMask() & bit else start)
+    starts = op.integers(1, "bounds")
+    ends, steps = (op.integers(index, "bounds", len(starts)) for index in (2, 3))
+    ellipsis, new_axis, shrink, from_start, to_end = (
+        {place for place in range(len(starts)) if mask >> place & 1}
+        for mask in [
+            op.get(f"{name}_mask", 0) for name in ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+        ]
+    )
+    are_lengths, lengths = op.get("offset"), op.x.shape
+    skipped = len(lengths) - len(starts) + len(ellipsis | new_axis)
+    if skipped < 0 or len(ellipsis) > 1 or 0 in steps:
+        raise ModelError(f"starts {starts} and steps {steps} with these masks cannot index x {lengths}")
+    index: list[slice] = []
+    shape: list[int] = []
+    for place, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
+        if place in ellipsis:
+            shape += lengths[len(index) : len(index) + skipped]
+            index += [slice(None)] * skipped
+        elif place in new_axis:
+            shape.append(1)
         else:
-            end = None if options.EndMask() & bit else end + start * options.Offset()
-            index.append(slice(None if options.BeginMask() & bit else start, end, step))
-    shape = np.broadcast_to(0, op.x.shape)[tuple(index)].shape
-    parts = [
-        slice(part, part + 1 or None) if type(part) is int else part for part in index if part is not None
-    ]
-    if ... in parts:
-        at = parts.index(...)
-        parts[at : at + 1] = [slice(None)] * (len(op.x.shape) - len(parts) + 1)
-    sliced = op.graph.slice(op.x, parts)
-    return sliced if sliced.shape == shape else op.graph.reshape(sliced, shape)
+            length = lengths[len(index)]
+            first = range(length)[None if place in from_start else start :: step].start
+            if place in shrink and step < 0:
+                raise UnsupportedOperatorError("with a negative step on an axis that it drops")
+            if place in shrink:
+                part = slice(integer("an index", first, 0, length - 1), first + 1)
+            else:
+                is_open = place in to_end or (are_lengths and step < 0 and first + end < 0)
+                stop = None if is_open else max(first + end, 0) if are_lengths else end
+                part = slice(None if place in from_start else start, stop, step)
+                shape.append(len(range(length)[part]))
+            index.append(part)
+    sliced, whole = op.graph.slice(op.x, index), (*shape, *lengths[len(index) :])
+    return sliced if sliced.shape == whole else op.graph.reshape(sliced, whole)
 
 
 def _pad(op: Operator) -> Value:
-    given = op.optional(2)
-    value = 0 if given is None else common.real_values(given, "padding values").item()
-    return op.graph.pad(op.relabelled(), integers(op.input(1), "padding"), value=value)
+    value = 0
+    if (given := op.optional(2)) is not None:
+        integer("the number of padding values", math.prod(given.shape), 1, 1)
+        value = common.real_values(op.relabelled(2), "padding values").item()
+    return op.graph.pad(op.relabelled(), op.pairs(1), value=value)
 
 
 def _mirror_pad(op: Operator) -> Value:
-    mode = "symmetric" if op.options is not None and op.options.Mode() else "reflect"
-    return gathering.mirror(op.graph, op.x, integers(op.input(1), "padding"), mode)
+    padding, mode = op.pairs(1), ("reflect", "symmetric")[op.insist("mode", 0, 1)]
+    return gathering.mirror(op.graph, op.with_axes(0, len(padding)), padding, mode)
 
 
 def _blocks(name: str, op: Operator) -> Value:
-    return op.graph.apply(
-        name, op.relabelled(), integers(op.input(1), "blocks"), integers(op.input(2), "padding")
-    )
+    return op.graph.apply(name, op.relabelled(), op.integers(1, "blocks"), op.pairs(2))
 
 
 def _depth_to_space(op: Operator) -> Value:
-    (n, h, w, _), size = op.x.shape, op.options.BlockSize()
+    (n, h, w, _), size = op.with_axes(0, 4).shape, integer("block_size", op.get("block_size", 0), 1)
     return common.shuffle(
         op.graph, op.x, (n, h, w, size, size, -1), (0, 1, 3, 2, 4, 5), (n, h * size, w * size, -1)
     )
 
 
 def _space_to_depth(op: Operator) -> Value:
-    (n, h, w, c), size = op.x.shape, op.options.BlockSize()
+    (n, h, w, c), size = op.with_axes(0, 4).shape, integer("block_size", op.get("block_size", 0), 1)
     split = (n, h // size, size, w // size, size, c)
     return common.shuffle(op.graph, op.x, split, (0, 1, 3, 2, 4, 5), (n, h // size, w // size, -1))
 
 
 def _gather(op: Operator) -> Value:
-    if op.options is not None and op.options.BatchDims():
-        raise UnsupportedOperatorError("with batch axes")
-    return gathering.gather(op.graph, op.x, op.input(1), op.options.Axis() if op.options else 0)
+    op.insist("batch_dims", 0)
+    return gathering.gather(op.graph, op.x, op.input(1), op.get("axis", 0))
 
 
 TRANSLATIONS: dict[str, Callable[[Operator], Value | list[Value]]] = {
-    "CONCATENATION": _concatenate,
+    "CONCATENATION": lambda op: op.graph.concatenate(op.all_inputs(), op.get("axis", 0), out_quant=op.quant),
     "PACK": _pack,
     "UNPACK": _unpack,
-    "SPLIT": lambda op: op.graph.split(op.input(1), len(op.declared), op.axis(0)),
+    "SPLIT": lambda op: op.graph.split(op.input(1), op.insist("num_splits", len(op.declared)), op.axis(0)),
     "SPLIT_V": _split_unevenly,
     "RESHAPE": _reshape,
-    "SQUEEZE": _squeeze,
+    "SQUEEZE": lambda op: op.graph.squeeze(op.x, listed(op, "squeeze_dims", MAX_AXES) or None),
     "EXPAND_DIMS": lambda op: common.expand_dims(op.graph, op.x, [op.axis(1)]),
-    "TRANSPOSE": lambda op: op.graph.transpose(op.x, integers(op.input(1), "orders")),
+    "TRANSPOSE": lambda op: op.graph.transpose(op.x, op.integers(1, "orders")),
     "SLICE": _slice,
     "STRIDED_SLICE": _strided_slice,
     "GATHER": _gather,

@@ -5,21 +5,39 @@ from typing import Any
 
 from dwconv.core.activation import Activation
 from dwconv.core.arguments import integer
-from dwconv.core.errors import UnsupportedOperatorError
+from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import TensorInfo
 from dwconv.graph.importers import common
-from dwconv.graph.importers.common import integers
 from dwconv.graph.importers.operator import BaseOperator
+from dwconv.graph.importers.reader import check_count
 from dwconv.graph.nodes import Value
 
-_FUSED = (None, Activation("relu"), common.clamping(-1, 1), Activation("relu6"), Activation("tanh"))
+_FUSED = (None, Activation("relu"), common.clamping(-1, 1), Activation("relu6"))
+"""The schema goes on with tanh and the sign bit, which most of LiteRT's kernels drop in silence."""
+
+
+def listed(fields: Any, name: str, most: int) -> list[int]:
+    """A vector of a table, or of an operator's options."""
+    if (array := fields.get(name)) is None:
+        return []
+    check_count(f"values in {name}", array.size, most)
+    return list(array.tolist())
+
+
+def type_of(value: Value) -> str:
+    """As LiteRT's kernels tell types apart."""
+    return "quantized" if value.quant else "float" if value.dtype.kind == "f" else value.dtype.name
+
+
+def refusal_of(value: Value) -> UnsupportedOperatorError:
+    is_bare = value.quant is None and value.dtype.kind in "iu" and value.dtype.itemsize < 4
+    return UnsupportedOperatorError(f"on {value.dtype}{' without a scale' * is_bare}")
 
 
 @dataclass(frozen=True)
 class Operator(BaseOperator):
     declared: list[TensorInfo]
-    options: Any
 
     @property
     def quant(self) -> Quantization | None:
@@ -27,10 +45,7 @@ class Operator(BaseOperator):
 
     @property
     def activation(self) -> Activation | None:
-        code = 0 if self.options is None else self.options.FusedActivationFunction()
-        if not 0 <= code < len(_FUSED):
-            raise UnsupportedOperatorError(f"with fused activation {code}")
-        return _FUSED[code]
+        return _FUSED[int(self.insist("fused_activation_function", *range(len(_FUSED))))]
 
     @property
     def ending(self) -> dict[str, Any]:
@@ -38,16 +53,35 @@ class Operator(BaseOperator):
 
     @property
     def window(self) -> dict[str, Any]:
-        options = self.options
-        padding = ("same", "valid")[integer("padding", options.Padding(), 0, 1)]
-        return {"stride": (options.StrideH(), options.StrideW()), "padding": padding}
+        stride = tuple(integer(name, self.get(name, 0), 1) for name in ("stride_h", "stride_w"))
+        return {"stride": stride, "padding": ("same", "valid")[self.insist("padding", 0, 1)]}
+
+    def with_axes(self, index: int, *counts: int) -> Value:
+        """An input that must have one of these numbers of axes."""
+        if len((value := self.input(index)).shape) not in counts:
+            wanted = " or ".join(map(str, counts))
+            raise ModelError(f"input {index} must have {wanted} axes, got shape {value.shape}")
+        return value
+
+    def integers(self, index: int, what: str, count: int | None = None) -> list[int]:
+        """The list that an input holds."""
+        numbers: list[int] = common.integers(self.with_axes(index, 0, 1), what)
+        if count not in (None, len(numbers)):
+            raise ModelError(f"input {index} must hold {count} {what}, got {numbers}")
+        return numbers
+
+    def pairs(self, index: int) -> Any:
+        """The padding or the crops that an input holds."""
+        if (value := self.with_axes(index, 2)).shape[1] != 2:
+            raise ModelError(f"padding must be pairs, got shape {value.shape}")
+        return common.integers(value, "padding")
 
     def axis(self, index: int) -> int:
-        """The one that the input at `index` holds."""
-        return int(integers(self.input(index), "axes")[0])
+        return self.integers(index, "axes", 1)[0]
 
-    def relabelled(self) -> Value:
-        """x, for an operator that takes its integers to mean what the result's do."""
-        if self.quant in (None, self.x.quant):
-            return self.x
-        return self.graph.reshape(self.x, self.x.shape, out_quant=self.quant)
+    def relabelled(self, index: int = 0) -> Value:
+        """An input, for an operator that takes its integers to mean what the result's do."""
+        value = self.input(index)
+        if self.quant in (None, value.quant):
+            return value
+        return self.graph.reshape(value, value.shape, out_quant=self.quant)

@@ -1,0 +1,60 @@
+"""The `onnx` package's cases for each operator give their result or a refusal that is pinned."""
+
+import warnings
+
+import numpy as np
+import onnx
+
+import dwconv
+from dwconv.graph.importers.onnx_file import _TRANSLATIONS
+from tests.graph.refusals import assert_pinned
+
+OPERATORS = sorted(kind for kind in _TRANSLATIONS if "." not in kind)
+ONLY_CONSTANT = {
+    *("Ceil", "Floor", "Where", "Equal", "Mod", "Range", "Tile", "Expand", "ConstantOfShape", "ReduceProd")
+}
+"""Their cases feed what we only take as a constant."""
+# Older releases of `onnx` expect there what ONNX Runtime and newer ones do not give.
+MISTAKEN = {"test_resize_downsample_scales_linear_align_corners"}
+
+
+def array_of(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def runs(case, path, variables):
+    """Whether it is not refused. All inputs but the first `variables` become constants."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    inputs, outputs = ([array_of(value) for value in part] for part in case.data_sets[0])
+    for entry, values in list(zip(model.graph.input, inputs, strict=True))[variables:]:
+        if entry.type.HasField("tensor_type"):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), entry.name))
+    onnx.save(model, path)
+    try:
+        loaded = dwconv.load(path, "reference")
+    except dwconv.UnsupportedOperatorError as error:
+        assert_pinned(error, "onnx_refusals.txt")
+        return False
+    results = loaded.run(dict(zip(loaded.inputs, inputs, strict=False)))
+    for result, expected in zip(results.values(), outputs, strict=True):
+        tolerance = 2e-3 if result.dtype == np.float16 else 1e-5
+        np.testing.assert_allclose(
+            result, expected, max(case.rtol, tolerance), tolerance, err_msg=case.name, strict=True
+        )
+    return True
+
+
+def test_each_case_is_right_or_refused(tmp_path):
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases()
+    passed = set()
+    for case in cases:
+        kinds = {node.op_type for node in case.model.graph.node}
+        is_claimed = kinds <= set(OPERATORS) and not any(node.domain for node in case.model.graph.node)
+        if is_claimed and case.name not in MISTAKEN:
+            variables = 0 if kinds <= ONLY_CONSTANT else 1
+            passed |= kinds if runs(case, tmp_path / "model.onnx", variables) else set()
+            runs(case, tmp_path / "model.onnx", 1 - variables)
+    assert passed == set(OPERATORS)

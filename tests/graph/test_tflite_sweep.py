@@ -1,0 +1,128 @@
+"""Each TFLite operator, over its options and types, gives LiteRT's result or a refusal that is pinned."""
+
+import numpy as np
+import pytest
+
+import dwconv
+from dwconv import QTensor, Quantization
+from dwconv.graph.importers.tflite_operators import TRANSLATIONS
+from tests.graph.refusals import assert_pinned
+
+pytest.importorskip("ai_edge_litert")
+from tests.graph.tflite_cases import CASES, Fed, OpResolverType, run_litert, schema, write
+
+# LiteRT ends the process on these integers without a scale.
+FATAL = {
+    **dict.fromkeys(("ADD", "SQUARED_DIFFERENCE"), ("int8/plain",)),
+    **dict.fromkeys(("SQRT", "RSQRT", "LOG"), ("int16/plain",)),
+    "SUB": ("int8/plain", "int16/plain"),
+}
+# Its reference kernel leaves out the last channel of the window, unlike TensorFlow and its other kernel.
+KERNELS = {"LOCAL_RESPONSE_NORMALIZATION": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
+STEPS = {"RESIZE_BILINEAR": 1}
+"""How far 8-bit results may lie from LiteRT's, as docs/models.md says."""
+
+
+def ours(path, graph, fed, backend="reference"):
+    path.write_bytes(graph.serialize())
+    model = dwconv.load(path, backend)
+    return list(model.run(dict(zip(model.inputs, fed, strict=True))).values())
+
+
+def sweep(path, operator, cases):
+    """Gives the number of cases that ran."""
+    count = 0
+    for case in cases:
+        if case.label.split()[0] in FATAL.get(operator, ()):
+            continue
+        graph, fed = write(operator, *case[1:])
+        try:
+            expected = run_litert(graph, fed, KERNELS.get(operator, OpResolverType.BUILTIN_REF))
+        except (RuntimeError, ValueError):  # It is no valid file.
+            continue
+        try:
+            results = ours(path, graph, fed)
+        except dwconv.UnsupportedOperatorError as error:
+            assert_pinned(error, "tflite_refusals.txt")
+            continue
+        for result, wanted in zip(results, expected, strict=True):
+            relative, absolute = 0, STEPS.get(operator, 0)
+            if wanted.dtype.kind == "f":
+                relative = 2e-3 if wanted.dtype == np.float16 else 1e-5
+                absolute = 1e-5 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(result, wanted, relative, absolute, err_msg=case.label, strict=True)
+        count += 1
+    return count
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tflite"
+
+
+def test_each_translation_has_cases():
+    assert CASES.keys() == TRANSLATIONS.keys()
+
+
+@pytest.mark.parametrize("most", [100, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("operator", CASES)
+def test_an_operator(path, operator, most):
+    cases = list(CASES[operator]())
+    chosen = {0, *np.random.default_rng(0).permutation(len(cases))[:most]}
+    assert sweep(path, operator, [cases[index] for index in sorted(chosen)])
+
+
+def result_of(path, graph, fed):
+    expected = run_litert(graph, fed)
+    np.testing.assert_allclose(results := ours(path, graph, fed), expected, 1e-6)
+    return results[0].tolist()
+
+
+def test_an_operator_code_in_the_newer_field_alone(path):
+    graph, fed = write("MUL", [Fed(np.float32([2, 3, 4])), np.float32(10)])
+    graph._model.operatorCodes[0].deprecatedBuiltinCode = 0
+    assert result_of(path, graph, fed) == [20, 30, 40]
+
+
+def test_uint8_weights_beside_floats_are_signed(path):
+    weights = QTensor(np.uint8([[255, 2]]), 0.5)
+    assert result_of(path, *write("FULLY_CONNECTED", [Fed(np.float32([[127, 10]])), weights])) == [[-53.5]]
+
+
+def test_an_activation_on_plain_integers(path):
+    options = schema.AddOptionsT(schema.ActivationFunctionType.RELU6)
+    assert result_of(path, *write("ADD", [Fed(np.int32([-5, 2, 9])), 1], options, "int32")) == [0, 3, 6]
+
+
+def test_a_maximum_compares_integers_whatever_they_mean(path):
+    inputs = [Fed(QTensor(np.int8([0, 50]), 0.1)), QTensor(np.array(20, "i1"), 0.09)]
+    assert result_of(path, *write("MAXIMUM", inputs, None, "int8", Quantization(0.1))) == [20, 50]
+
+
+def test_a_slice_by_lengths_from_a_negative_start(path):
+    inputs = [Fed(np.arange(6, dtype="f4")), [-2], [2], [1]]
+    assert result_of(path, *write("STRIDED_SLICE", inputs, schema.StridedSliceOptionsT(offset=True))) == [
+        4,
+        5,
+    ]
+
+
+def test_the_served_signature_runs(path):
+    graph, fed = write("NEG", [Fed(np.float32([-1, 2]))])
+    served, _ = write("ABS", [Fed(np.float32([-1, 2]))])
+    run_litert(graph, fed), run_litert(served, fed)
+    served._graph.operators[0].opcodeIndex = 1
+    model = graph._model
+    model.operatorCodes += served._model.operatorCodes
+    model.subgraphs.append(served._graph)
+    model.signatureDefs = [
+        schema.SignatureDefT(signatureKey=key, subgraphIndex=index)
+        for index, key in enumerate(["train", "serving_default"])
+    ]
+    assert ours(path, graph, fed)[0].tolist() == [1, 2]
+
+
+def test_the_options_of_another_operator_are_refused(path):
+    graph, fed = write("MUL", [Fed(np.float32([-1])), np.float32(2)], schema.AddOptionsT(1))
+    with pytest.raises(dwconv.UnsupportedOperatorError, match=r"MUL with AddOptions\.fused_activation_f"):
+        ours(path, graph, fed)
