@@ -6,6 +6,7 @@ import importlib
 # Hooks that are registered later run earlier before a fork. The hook of `logging` takes a lock that imports
 # need, so it has to be registered before ours, which waits for those imports.
 import logging  # noqa: F401
+import mmap
 import os
 import signal
 import sys
@@ -92,6 +93,14 @@ def confine(thread: threading.Thread, cpus: set[int]) -> None:
     """Let a thread run on these CPUs alone, where the system allows such a choice."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(thread.native_id or 0, cpus)
+
+
+def ask_for_huge_pages(address: int, nbytes: int) -> None:
+    """It is a hint, which only Linux takes."""
+    if sys.platform == "linux":
+        skipped = -address % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(address + skipped), ctypes.c_size_t(nbytes - skipped)
+        ctypes.pythonapi.madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
 def python_function(name: str) -> int:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from dwconv.core.geometry import MAX_PADDING
-from dwconv.torch.operators import PLAIN_TYPES, convolution, result_size
+from dwconv.torch import fallbacks
+from dwconv.torch.operators import PLAIN_TYPES, autocast, convolution, result_size
 
 Sizes = int | Sequence[int]
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -26,7 +27,7 @@ def conv2d(
     """`torch.nn.functional.conv2d`. The result has the memory format of `input`."""
     arguments: Any = (input, weight, bias, stride, padding, dilation, groups)
     result = convolve(2, *arguments)
-    return torch.nn.functional.conv2d(*arguments) if result is None else result
+    return fallbacks.conv2d(*arguments) if result is None else result
 
 
 def conv1d(
@@ -41,7 +42,7 @@ def conv1d(
     """`torch.nn.functional.conv1d`. The result has its channels last in memory if `input` has."""
     arguments: Any = (input, weight, bias, stride, padding, dilation, groups)
     result = convolve(1, *arguments)
-    return torch.nn.functional.conv1d(*arguments) if result is None else result
+    return fallbacks.conv1d(*arguments) if result is None else result
 
 
 def convolve(
@@ -72,8 +73,7 @@ def convolve(
     if window is None:
         return None
     if torch.is_autocast_enabled("cpu"):
-        dtype = torch.get_autocast_dtype("cpu")
-        tensors = [tensor if tensor.dtype == torch.float64 else tensor.to(dtype) for tensor in tensors]
+        tensors = [autocast(tensor) for tensor in tensors]
     if not tensors[0].dtype == tensors[1].dtype == tensors[-1].dtype:
         return None
     images, weight, bias = tensors[0], tensors[1], None if bias is None else tensors[2]
@@ -88,7 +88,7 @@ def convolve(
 
 def _are_plain(tensors: list[Tensor]) -> bool:
     """Custom operators have no forward-mode or `torch.func` gradients, and ONNX has no names for them."""
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+    if fallbacks.is_transformed():
         return False
     is_compiling = torch.compiler.is_compiling()
     if torch.jit.is_tracing() or (is_compiling and torch.onnx.is_in_onnx_export()):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dwconv.torch import passes
+from dwconv.torch import fallbacks, passes
 from dwconv.torch.tensors import empty, format_of, is_channels_last, new_gradients
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -34,18 +34,14 @@ def _new_grad_weights(x: Tensor, gradient: Tensor, shape: Sequence[int], *_: Any
     return new_gradients(x, shape)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.window, ctx.last_option = inputs[3:6], inputs[-1]
-
-
 def _through_convolution(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.last_option is not None:
         raise RuntimeError("dwconv::conv2d has no gradient when it is given an activation")
     (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
     # It would be copied twice, or read slowly, if it had stride 0 or the other format.
     last = is_channels_last(x)
-    gradient = gradient.contiguous(memory_format=format_of(last))
+    if not fallbacks.is_transformed() and torch._C._has_storage(gradient):
+        gradient = gradient.contiguous(memory_format=format_of(last))
     of_x = grad_input(gradient, weight, x.shape, *ctx.window, last) if needs[0] else None
     of_weight, of_bias = (
         grad_weights(x, gradient, weight.shape, *ctx.window) if needs[1] or needs[2] else (None, None)
@@ -61,45 +57,69 @@ def _through_grad_input(ctx: Any, of_result: Tensor) -> tuple[Tensor | None, ...
 
 def _through_grad_weights(ctx: Any, of_weight: Tensor, of_bias: Tensor) -> tuple[Tensor | None, ...]:
     x, gradient = ctx.saved_tensors
+    of_weight, of_bias = of_weight.to(x.dtype), of_bias.to(x.dtype)
     of_x = grad_input(gradient, of_weight, x.shape, *ctx.window, is_channels_last(x))
     return of_x, convolution(x, of_weight, of_bias, *ctx.window, None), *[None] * 4
 
 
-def _register(
-    name: str, compute: Callable[..., Any], fake: Callable[..., Any], backward: Callable[..., Any]
-) -> Any:
+def _register(name: str, fake: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+    """`name` is that of the pass in `passes` and in `fallbacks`."""
+    compute, fallback = getattr(passes, name), getattr(fallbacks, name)
+    name = "conv2d" if name == "convolution" else f"conv2d_{name}"
     operator = torch.library.custom_op(f"dwconv::{name}", compute, mutates_args=(), device_types="cpu")
     operator.register_fake(fake)
-    operator.register_autograd(backward, setup_context=_save)
 
-    class Eager(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, *inputs: Any) -> Any:
-            _save(ctx, inputs, None)
-            return compute(*inputs)
+    def recording(forward: Callable[..., Any]) -> Any:
+        class Recorded(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx: Any, *inputs: Any) -> Any:
+                ctx.save_for_backward(*inputs[:2])
+                ctx.window, ctx.last_option = inputs[3:6], inputs[-1]
+                return forward(*inputs)
 
-    Eager.backward, Eager._backward_cls.__name__ = staticmethod(backward), f"dwconv_{name}_backward"
+        Recorded.backward = staticmethod(backward)
+        Recorded._backward_cls.__name__ = f"dwconv_{name}_backward"
+        return Recorded.apply
+
+    def below_autograd(*inputs: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*inputs)
+
+    eager, dispatched = recording(compute), recording(below_autograd)
+
+    # An exported program calls the operator itself, so the choice has to be made inside it too.
+    def differentiable(*inputs: Any) -> Any:
+        return (fallback if fallbacks.is_transformed() else dispatched)(*inputs)
+
+    _LIBRARY.impl(name, differentiable, "AutogradCPU")
 
     def call(*inputs: Any) -> Any:
         # The dispatcher takes longer than a small layer, so it is only used where something watches it.
-        if (
-            torch.compiler.is_compiling()
-            or torch._C._len_torch_dispatch_stack()
-            or not _are_plain(*inputs[:2])
-        ):
+        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+            return operator(*inputs)
+        tensors = [each for each in inputs[:3] if isinstance(each, Tensor)]
+        if fallbacks.is_transformed() or not all(map(torch._C._has_storage, tensors)):
+            return fallback(*inputs)
+        if not all(type(tensor) in PLAIN_TYPES for tensor in tensors):
             return operator(*inputs)
         is_recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
-        return Eager.apply(*inputs) if is_recording else compute(*inputs)
+        return (eager if is_recording else compute)(*inputs)
 
     return call
 
 
-def _are_plain(a: Tensor, b: Tensor) -> bool:
-    """Not a subclass, nor batched by `vmap`."""
-    has_storage = torch._C._has_storage
-    return type(a) in PLAIN_TYPES and type(b) in PLAIN_TYPES and has_storage(a) and has_storage(b)
+def autocast(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype == torch.float64 else tensor.to(torch.get_autocast_dtype("cpu"))
 
 
-convolution = _register("conv2d", passes.convolution, _new_result, _through_convolution)
-grad_input = _register("conv2d_grad_input", passes.grad_input, _new_grad_input, _through_grad_input)
-grad_weights = _register("conv2d_grad_weights", passes.grad_weights, _new_grad_weights, _through_grad_weights)
+def _under_autocast(*inputs: Any) -> Any:
+    cast = [autocast(each) if isinstance(each, Tensor) else each for each in inputs]
+    with torch.autocast("cpu", enabled=False):
+        return torch.ops.dwconv.conv2d(*cast)
+
+
+_LIBRARY = torch.library.Library("dwconv", "FRAGMENT")
+convolution = _register("convolution", _new_result, _through_convolution)
+grad_input = _register("grad_input", _new_grad_input, _through_grad_input)
+grad_weights = _register("grad_weights", _new_grad_weights, _through_grad_weights)
+_LIBRARY.impl("conv2d", _under_autocast, "AutocastCPU")

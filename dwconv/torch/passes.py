@@ -83,7 +83,7 @@ def grad_weights(
     both = np.asarray(plan._run(images, None, source))
     weight, bias = new_gradients(x, shape)
     # PyTorch's own copy would wake its threads, which then spin beside ours.
-    weight.numpy().reshape(-1)[:], bias.numpy()[:] = both[: -shape[0]], both[-shape[0] :]
+    array_of(weight).reshape(-1)[:], array_of(bias)[:] = both[: -shape[0]], both[-shape[0] :]
     return weight, bias
 
 

@@ -1,13 +1,15 @@
 """PyTorch's tensors as the kernels' arrays, and new ones for results."""
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Sequence
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from dwconv.runtime.system import ask_for_huge_pages, import_whole
 
 _HUGE_BYTES = 4 << 20
 
@@ -31,21 +33,33 @@ def new_gradients(x: Tensor, weight_shape: Sequence[int]) -> tuple[Tensor, Tenso
     return x.new_empty(weight_shape, dtype=dtype), x.new_empty(weight_shape[0], dtype=dtype)
 
 
-def array_of(tensor: Tensor, channels_last: bool = False) -> Any:
-    """Of the same memory."""
-    if tensor.dtype == torch.bfloat16:
-        import ml_dtypes  # which takes long, and few need
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype == torch.bfloat16:
+        import_whole("ml_dtypes")  # It teaches NumPy the name. The import takes long, and few need it.
+    return np.dtype(str(dtype).removeprefix("torch."))
 
-        array = tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    else:
-        array = tensor.numpy(force=True)
+
+def array_of(tensor: Tensor, channels_last: bool = False) -> Any:
+    """An array of the same memory. `Tensor.numpy` would make that memory unresizable for good."""
+    if tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.detach().clone()
+    if not tensor.untyped_storage().nbytes():
+        raise RuntimeError(f"a tensor of shape {tuple(tensor.shape)} has no memory: its storage was freed")
+    dtype = _numpy_dtype(tensor.dtype)
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "typestr": f"u{dtype.itemsize}",
+        "shape": tuple(tensor.shape),
+        "strides": tuple([step * dtype.itemsize for step in tensor.stride()]),
+    }
+    array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype)
     return array.transpose(0, 2, 3, 1) if channels_last else array
 
 
 def array_to_fill(tensor: Tensor, channels_last: bool) -> Any:
     """A large one asks for huge pages, as NumPy's do: faults on small pages take as long as a 3x3 layer."""
-    if sys.platform == "linux" and tensor.nbytes >= _HUGE_BYTES:
-        skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
-        ctypes.pythonapi.madvise(start, size, mmap.MADV_HUGEPAGE)
+    if tensor.nbytes >= _HUGE_BYTES:
+        ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return array_of(tensor, channels_last)

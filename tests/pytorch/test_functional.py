@@ -126,7 +126,7 @@ def test_autocast(dtype):
 )
 def test_the_rest_goes_to_pytorch_unchanged(arguments):
     given = arguments(*tensors()[:2])
-    with mock.patch.object(theirs, "conv2d") as pytorchs:
+    with mock.patch("dwconv.torch.fallbacks.conv2d") as pytorchs:
         assert ours.conv2d(*given) is pytorchs.return_value
     assert all(a is b for a, b in zip(pytorchs.call_args.args, given, strict=True))
 
