@@ -59,13 +59,14 @@ def read_photo(
 def _pixels(path: Path, size: Sequence[int | None], channels: int) -> NDArray[np.uint8]:
     """(rows, columns, channels). A side that is None keeps the photo's length."""
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ModuleNotFoundError as error:
         raise BackendUnavailableError("reading a photo needs Pillow: pip install 'dwconv[models]'") from error
 
-    path.open("rb").close()  # a file that is missing or locked is not one of the wrong kind
+    # Given a path, Pillow maps an uncompressed TIFF into memory and then turns it the wrong way.
+    file = path.open("rb")
     try:
-        with Image.open(path) as stored:
+        with file, Image.open(file) as stored:
             image = ImageOps.exif_transpose(stored)
             if image.mode == "F" or (image.mode, stored.format) == ("I", "TIFF"):
                 raise ValueError("its pixels are floats or signed, so their range is unknown")
@@ -74,6 +75,8 @@ def _pixels(path: Path, size: Sequence[int | None], channels: int) -> NDArray[np
             if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             image = image.convert("RGB" if channels == 3 else "L")
+    except UnidentifiedImageError as error:
+        raise ArgumentValueError(f"{path} must be a photo or a .npy file: its format is unknown") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ArgumentValueError(f"{path} must be a photo or a .npy file: {error}") from error
     width, height = (wanted or own for wanted, own in zip(size, image.size, strict=True))

@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 import dwconv
 from dwconv.cli._inputs import add_model_arguments, open_model
+from dwconv.cli._labels import read_labels
 from dwconv.cli._outputs import empty_folder, printable
 from dwconv.core.arguments import integer
 from dwconv.core.errors import ArgumentValueError
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     top, folder = integer("--top", args.top, 1), args.out and empty_folder(args.out)
-    labels = args.labels and _labels(args.labels)
+    labels = args.labels and read_labels(args.labels)
     model, inputs = open_model(args)
     batches = {1, *(len(array) for array in inputs.values() if array.ndim)}
     scores = {name: count for name, info in model.outputs.items() if (count := _classes(info, batches)) > 1}
@@ -69,13 +70,3 @@ def _top_classes(scores: NDArray[Any], count: int, labels: list[str] | None) -> 
         for index in np.argsort(-scores, kind="stable")[:count]
     ]
     return tabulate(rows, ["class", "score", "label"][: len(rows[0])], disable_numparse=True)
-
-
-def _labels(path: Path) -> list[str]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ArgumentValueError(f"{path} must be saved as UTF-8: {error}") from error
-    if "\0" in text:
-        raise ArgumentValueError(f"{path} must be saved as UTF-8, but has NUL characters as UTF-16 does")
-    return [line.strip() for line in text.rstrip().split("\n") if text.strip()]

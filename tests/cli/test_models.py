@@ -10,6 +10,7 @@ from PIL import Image
 
 import dwconv
 from dwconv.cli import main
+from dwconv.cli._labels import read_labels
 from tests.graph.files import Onnx, small_onnx_network
 from tests.oracle import assert_identical
 
@@ -68,6 +69,40 @@ def test_photos_as_cameras_and_editors_save_them():
     assert_identical(passed_in((1, 4, 6, 1), "uint8", "grey.png")[0], PIXELS[..., :1])
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+@pytest.mark.parametrize(("orientation", "angle"), [(3, 180), (6, 90), (8, 270)])
+def test_an_uncompressed_tiff_is_turned_upright(mode, orientation, angle):
+    stored = Image.fromarray(PIXELS).convert(mode).rotate(angle, expand=True)
+    stored.save("turned.tiff", tiffinfo={0x0112: orientation})
+    assert_identical(passed_in((1, 4, 6, 3), "uint8", "turned.tiff")[0], PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("2 c\n0 a a\n1\tb", ["a a", "b", "c"]),
+        ("3: c\n\n1: a\n2: b", ["a", "b", "c"]),
+        ("30 km/h\n20 km/h", ["30 km/h", "20 km/h"]),
+        ("1 cent\nnote", ["1 cent", "note"]),
+    ],
+)
+def test_numbered_labels_go_by_their_numbers(text, labels):
+    Path("labels.txt").write_text(text)
+    assert read_labels(Path("labels.txt")) == labels
+
+
+def test_numbered_labels_with_a_gap_are_refused():
+    Path("labels.txt").write_text("1 b\n0 a\n3 d")
+    with pytest.raises(dwconv.DwconvError, match="no number left out or repeated"):
+        read_labels(Path("labels.txt"))
+
+
+@pytest.mark.parametrize("command", ["run", "trace"])
+def test_a_folder_that_cannot_be_written_is_found_before_the_model_is_read(capsys, command):
+    assert main([command, "missing.onnx", "photo.png", "--out", "photo.png/out"]) == 1
+    assert "--out must be a folder that can be written" in capsys.readouterr().err
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_palette_with_alpha_gives_no_warning():
     palette = Image.fromarray(PIXELS).quantize()
@@ -123,7 +158,7 @@ def test_top_classes_with_labels(capsys, start, end):
         ("run small.onnx floats.tiff", "their range is unknown"),
         ("run small.onnx photo.png photo.png", "takes 1 input,"),
         ("run small.onnx photo.png --threads 0", "--threads must be from 1"),
-        ("run small.onnx photo.png --out photo.png/out", "dwconv: photo.png/out: Not a directory"),
+        ("run small.onnx photo.png --out photo.png/out", "photo.png/out: Not a directory"),
         ("run small.onnx photo.png --labels text.npy", "has 2 labels, but the model has 5"),
         ("run small.onnx photo.png --labels wide.txt", "must be saved as UTF-8"),
         ("run small.onnx photo.png --mean 1,2", "must have 1 or 3 numbers"),
