@@ -22,7 +22,7 @@ _PACKAGES = {"dwconv", "numba", "ai-edge-litert", "torch", "onnxruntime", "openv
 def main() -> None:
     # Imported here since every worker imports this module, and is to load no runtime but its own.
     from benchmarks.real_layers import real_layers
-    from dwconv.cpu.kernels.target import TARGET
+    from dwconv.cpu.codegen.target import TARGET
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
     suites = SUITES | OTHER_SUITES

@@ -30,7 +30,7 @@ def peak() -> float:
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
 
-    from dwconv.cpu.kernels.target import TARGET
+    from dwconv.cpu.codegen.target import TARGET
 
     lanes = TARGET.vector_bits // 32
     with global_compiler_lock:

@@ -85,10 +85,10 @@ def on_the_cpu(path: Path, args: argparse.Namespace) -> dict[str, Any]:
         ours, *theirs = np.min(rounds, axis=0) / 1000
         row[f"ms, {threads}"] = ours
         row |= {f"peer, {threads}": theirs[0], f"ratio, {threads}": theirs[0] / ours} if theirs else {}
-    ((_, program),) = model._programs.values()
+    (compiled,) = model._compiled.values()
     return row | {
-        "MiB": program.planned_bytes / 2**20,
-        "over live": program.planned_bytes / program.live_bytes,
+        "MiB": sum(compiled.plan.arena) / 2**20,
+        "over live": sum(compiled.plan.arena) / compiled.plan.live_bytes,
     }
 
 

@@ -6,21 +6,21 @@ from dwconv.core.errors import BackendUnavailableError, DwconvError, Unsupported
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import QTensor, TensorInfo
 from dwconv.graph.loading import load
-from dwconv.ops.conversion import quantize, requantize
-from dwconv.ops.convolution import (
-    conv2d,
-    fully_connected,
-    winograd_filter_transform,
-    winograd_input_transform,
-    winograd_output_transform,
-)
+from dwconv.ops.concatenation import concatenate
+from dwconv.ops.conversion import requantize
+from dwconv.ops.convolution import conv2d, fully_connected
 from dwconv.ops.depthwise import depthwise_conv1d, depthwise_conv2d
-from dwconv.ops.elementwise import activation, add, concatenate, multiply, subtract
+from dwconv.ops.elementwise import activation, add, multiply, subtract
 from dwconv.ops.gradients import depthwise_conv2d_grad_input, depthwise_conv2d_grad_weights
-from dwconv.ops.layers import DepthwiseConv1D, DepthwiseConv2D
-from dwconv.ops.normalization import batch_norm, local_response_norm, normalize_planar_yuv, softmax
-from dwconv.ops.spatial import mean, pool2d, resize
+from dwconv.ops.layers import Conv2D, DepthwiseConv1D, DepthwiseConv2D, FullyConnected
+from dwconv.ops.normalization import batch_norm, local_response_norm, normalize_planar_yuv
+from dwconv.ops.pooling import pool2d
+from dwconv.ops.quantizing import quantize
+from dwconv.ops.reduction import mean
+from dwconv.ops.resize import resize
+from dwconv.ops.softmax import softmax
 from dwconv.ops.validation import validate
+from dwconv.ops.winograd import winograd_filter_transform, winograd_input_transform, winograd_output_transform
 from dwconv.runtime.system import import_whole as _import_whole
 from dwconv.runtime.threads import get_num_threads, set_num_threads
 
@@ -29,9 +29,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Activation",
     "BackendUnavailableError",
+    "Conv2D",
     "DepthwiseConv1D",
     "DepthwiseConv2D",
     "DwconvError",
+    "FullyConnected",
     "QTensor",
     "Quantization",
     "TensorInfo",

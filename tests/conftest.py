@@ -46,3 +46,7 @@ def pytest_collection_modifyitems(items):
         folder = item.path.relative_to(Path(__file__).parent).parts[0]
         if folder in ("cpu", "gpu"):
             item.add_marker(folder)
+        # On PoCL, a real model spends many seconds on building its kernels.
+        backends = getattr(getattr(item, "callspec", None), "params", {}).values()
+        if "models" in item.fixturenames and "gpu" in backends and "0.25" not in item.name:
+            item.add_marker("slow")

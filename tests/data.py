@@ -1,8 +1,10 @@
 """The seeded operands of `dwconv.testing`, under one name."""
 
+from dwconv.core.activation import PLAIN_FUNCTIONS, Activation
 from dwconv.core.geometry import PADDING_MODES
+from dwconv.testing import features
 from dwconv.testing.data import BYTES, FLOATS, operands, random_bytes
-from dwconv.testing.features import ACTIVATIONS, ROUNDINGS
+from dwconv.testing.features import ROUNDINGS
 from dwconv.testing.views import VIEWS, mapped
 
 __all__ = [
@@ -16,3 +18,5 @@ __all__ = [
     "operands",
     "random_bytes",
 ]
+
+ACTIVATIONS = tuple(dict.fromkeys([*features.ACTIVATIONS, *map(Activation, PLAIN_FUNCTIONS)]))

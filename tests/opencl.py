@@ -69,7 +69,7 @@ def _lacks_pyopencl(message):
 @functools.cache
 def _has_pyopencl():
     try:
-        importlib.import_module("dwconv.gpu.kernels")
+        importlib.import_module("dwconv.gpu.backend")
     except dwconv.BackendUnavailableError:
         return False
     return True

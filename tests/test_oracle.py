@@ -13,7 +13,7 @@ from tests.oracle import assert_correct, check
 def test_one_wrong_float(dtype, activation):
     arguments = operands((1, 6, 6, 4), dtype=dtype, activation=activation)
     y = check("reference", **arguments)
-    largest = np.nanargmax(np.abs(y))
+    largest = np.argmax(np.where(np.isfinite(y), np.abs(y), 0))
     slightly = 1 + (2 if dtype == "float16" else 200) * np.finfo(dtype).eps
     for wrong in (y.flat[largest] * slightly, np.nan, np.inf):
         y.flat[largest] = wrong

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import dwconv
+from dwconv.ops.registry import OPERATORS
 
 ROOT = Path(dwconv.__file__).parent
 BACKENDS = ("cpu", "gpu", "reference")
@@ -22,17 +24,26 @@ def loaded_by(code):
     return set(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT.parent, text=True).split())
 
 
-def imported_by(folder):
-    """The parts of dwconv that any module under `folder` imports."""
-    names = []
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{path} has a relative import"
-                names += [f"{node.module}.{alias.name}" for alias in node.names]
-            elif isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-    return {name.split(".")[1] for name in names if name.startswith("dwconv.")}
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def imported_by(folder, package="dwconv"):
+    """The parts of a package that any module under `folder` imports."""
+    names = (name for path in (ROOT / folder).rglob("*.py") for name in imports_of(path))
+    return {
+        name.removeprefix(f"{package}.").split(".")[0] for name in names if name.startswith(f"{package}.")
+    }
+
+
+def files_with(pattern):
+    paths = (path for path in ROOT.rglob("*.py") if re.search(pattern, path.read_text()))
+    return [path.relative_to(ROOT).as_posix() for path in paths]
 
 
 def test_importing_validating_and_the_reference_load_no_compiler():
@@ -49,10 +60,10 @@ def test_a_backend_loads_only_its_own_compiler(compiled_backend):
     ("folder", "allowed"),
     [
         ("core", {"core"}),
-        ("runtime", {"core", "runtime"}),
-        ("ops", {"core", "runtime", "ops"}),
-        *((name, {"core", "runtime", "ops", name}) for name in (*BACKENDS, "graph")),
-        *((f"{name}/kernels", {"core", "runtime", name}) for name in BACKENDS),
+        ("ir", {"core", "ir"}),
+        ("runtime", {"core", "ir", "runtime"}),
+        ("ops", {"core", "ir", "runtime", "ops"}),
+        *((name, {"core", "ir", "runtime", "ops", name}) for name in (*BACKENDS, "graph")),
     ],
 )
 def test_imports_go_one_way(folder, allowed):
@@ -66,3 +77,28 @@ def test_no_public_function_shares_a_name_with_a_submodule(name):
     functions = {public for public in package.__all__ if callable(getattr(package, public))}
     assert "depthwise_conv2d" in functions
     assert not functions & {module.name for module in pkgutil.iter_modules(package.__path__)}
+
+
+@pytest.mark.parametrize(
+    ("backend", "folder", "allowed"),
+    [
+        ("cpu", "codegen", {"codegen"}),
+        ("cpu", "runtime", {"codegen", "runtime"}),
+        ("cpu", "kernels", {"codegen", "runtime", "kernels"}),
+        ("gpu", "runtime", {"_fork", "runtime"}),
+    ],
+)
+def test_imports_go_one_way_within_a_backend(backend, folder, allowed):
+    assert set() < imported_by(f"{backend}/{folder}", f"dwconv.{backend}") <= allowed
+
+
+def test_one_module_knows_the_operating_system_and_one_the_inside_of_numba():
+    assert files_with(r"sys\.platform|os\.(name|sched_|register_at_fork)|/proc/|/sys/") == [
+        "runtime/system.py"
+    ]
+    assert files_with(r"numba\.core") == ["cpu/codegen/compiler.py"]
+
+
+def test_the_package_exports_every_public_operator():
+    functions = {name: each.function for name, each in OPERATORS.items() if each.function}
+    assert functions.items() <= {name: getattr(dwconv, name) for name in dwconv.__all__}.items()

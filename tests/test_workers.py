@@ -168,7 +168,7 @@ def test_a_forked_worker_refuses_a_gpu_model():
 @pytest.mark.gpu
 def test_a_forked_worker_moves_a_model_that_prefers_the_gpu_to_the_cpu(monkeypatch):
     # Any OpenCL device will do for a GPU.
-    monkeypatch.setattr("dwconv.gpu.kernels.discovery._is_working_gpu", lambda device: True)
+    monkeypatch.setattr("dwconv.gpu.runtime.discovery._is_working_gpu", lambda device: True)
     model, _ = built("int8", "prefer-gpu")
     on_cpu, inputs, expected = used("8-bit graph", "cpu")
     assert_identical(model(inputs[0]), expected[0])

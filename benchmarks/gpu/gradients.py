@@ -1,6 +1,7 @@
 """Times the depthwise gradients in float32 on the default OpenCL device, against PyTorch with cuDNN."""
 
 import argparse
+import inspect
 import statistics
 from functools import partial
 from typing import Any
@@ -12,7 +13,6 @@ from tqdm import tqdm
 import dwconv
 from benchmarks.gpu.clock import Clock
 from benchmarks.layers import SUITES, Layer
-from dwconv.ops.call import DESCRIBERS
 
 
 def contest(clock: Clock, layer: Layer, layout: str, batch: int) -> list[tuple[float, float]]:
@@ -31,7 +31,7 @@ def contest(clock: Clock, layer: Layer, layout: str, batch: int) -> list[tuple[f
     arrays = [each.repeat(batch, 0) for each in (case.x, dwconv.depthwise_conv2d(case.x, filters, **options))]
     x, gradient = map(dwconv.gpu.to_device, arrays)
     # The function uploads its weights at every call, which PyTorch's time would not include.
-    _, of_input = DESCRIBERS[dwconv.depthwise_conv2d_grad_input](
+    _, of_input = inspect.unwrap(dwconv.depthwise_conv2d_grad_input)(
         gradient, filters, x.shape, **options
     ).prepare()
     ours = [of_input, partial(dwconv.depthwise_conv2d_grad_weights, x, gradient, filters.shape, **options)]

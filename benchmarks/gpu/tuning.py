@@ -8,19 +8,19 @@ import statistics
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+from dwconv.ops.binding import constants_for, describe
+from dwconv.ops.options import read_options
 from tabulate import tabulate
 
 import dwconv
 from benchmarks.layers import Layer
-from dwconv.core.backend import Constants
-from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.tensor import split
-from dwconv.gpu.kernels import candidates, tuner
-from dwconv.gpu.kernels.launch import build
-from dwconv.gpu.kernels.problem import Problem
-from dwconv.gpu.kernels.stream import default_stream
-from dwconv.ops.binding import constants_for, describe
-from dwconv.ops.options import read_options
+from dwconv.gpu.kernels.depthwise.problem import Problem
+from dwconv.gpu.kernels.depthwise.selection import build
+from dwconv.gpu.runtime.stream import default_stream
+from dwconv.gpu.tuning import candidates, tuner
+from dwconv.ir.buffers import Constants
+from dwconv.ops.depthwise import DepthwiseSpec
 
 LAYERS = (
     Layer(80, 64, 3),
@@ -52,8 +52,8 @@ def tune_all(variants: list[tuple[Layer, str, str, int]], built: Any, turn: Any)
     """Processes build their candidates side by side. Then, with the device quiet, they take turns."""
     try:
         device, convolutions = default_stream().device, [_convolution(*variant) for variant in variants]
-        for spec, _ in convolutions:
-            problem = Problem.dense(spec)
+        for stage, _ in convolutions:
+            problem = Problem(stage)
             for tile in candidates.shapes(problem, device, "normal"):
                 build(problem, tile, device)
     finally:

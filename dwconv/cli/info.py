@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_unused_devices() -> None:
-    from dwconv.gpu.kernels.discovery import build_failure, left_out
+    from dwconv.gpu.runtime.discovery import build_failure, left_out
 
     for device in dwconv.gpu.devices():
         if failure := build_failure(device):
@@ -50,7 +50,7 @@ def _version(name: str) -> str:
 
 def describe_cpu() -> str:
     # Kernels are imported on use, so that `dwconv --help` loads no compiler.
-    from dwconv.cpu.kernels.target import TARGET
+    from dwconv.cpu.codegen.target import TARGET
 
     threads = dwconv.get_num_threads()
     vectors = f"{TARGET.vector_bits}-bit vectors ({TARGET.description})"
@@ -59,7 +59,7 @@ def describe_cpu() -> str:
 
 def describe_gpu() -> str:
     """Raises BackendUnavailableError, which says what to install, if there is no device."""
-    from dwconv.gpu.kernels.discovery import default_device, is_gpu
+    from dwconv.gpu.runtime.discovery import default_device, is_gpu
 
     device = default_device()
     return f"on {device.name.strip()}{'' if is_gpu(device) else ', an OpenCL device that is not a GPU'}"

@@ -1,6 +1,7 @@
 """Find the fastest OpenCL tiles for some layers on this device, and save them for later runs."""
 
 import argparse
+import inspect
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +11,9 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 import dwconv
-from dwconv.core.backend import Constants
-from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.errors import ArgumentValueError
-from dwconv.core.tensor import split
-from dwconv.ops.binding import constants_for, describe
-from dwconv.ops.options import read_options
+from dwconv.ir.buffers import Constants
+from dwconv.ir.depthwise import Depthwise
 
 _MOBILENET_V2 = (
     *("112x32 k3", "112x96 k3 s2", "56x144 k3", "56x144 k3 s2", "28x192 k3"),
@@ -60,8 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # Kernels are imported on use, so that `dwconv --help` loads no OpenCL.
-    from dwconv.gpu.kernels import tuner, tuning_file
-    from dwconv.gpu.kernels.stream import default_stream
+    from dwconv.gpu.runtime.stream import default_stream
+    from dwconv.gpu.tuning import tuner, tuning_file
 
     if args.batch < 1:
         raise ArgumentValueError(f"--batch must be at least 1, got {args.batch}")
@@ -71,9 +69,9 @@ def run(args: argparse.Namespace) -> int:
     tuning_file.save(path, device, {})  # a path that cannot be written should fail now, not after the work
 
     rows = []
-    for layer, (spec, constants) in zip(tqdm(layers, "layers", disable=None), convolutions, strict=True):
+    for layer, (stage, constants) in zip(tqdm(layers, "layers", disable=None), convolutions, strict=True):
         found = tuner.tune(
-            spec, constants, device, args.mode, lambda tiles: tqdm(tiles, "tiles", leave=False, disable=None)
+            stage, constants, device, args.mode, lambda tiles: tqdm(tiles, "tiles", leave=False, disable=None)
         )
         tuning_file.save(path, device, {found.id: found.tile})
         rows.append([layer.name, found.tried, found.default_microseconds, found.microseconds, found.kernel])
@@ -101,7 +99,7 @@ def _pair(text: str) -> tuple[int, int]:
     return int(first), int(second or first)
 
 
-def _convolution(layer: _Layer, batch: int, dtype: str, layout: str) -> tuple[DepthwiseSpec, Constants]:
+def _convolution(layer: _Layer, batch: int, dtype: str, layout: str) -> tuple[Depthwise, Constants]:
     """With random weights, quantized as real models' are: uint8 with a zero point, int8 without."""
     rng, options, quant = np.random.default_rng(0), layer.options | {"layout": layout}, None
     shape = (batch, *layer.size, layer.channels) if layout == "NHWC" else (batch, layer.channels, *layer.size)
@@ -111,6 +109,6 @@ def _convolution(layer: _Layer, batch: int, dtype: str, layout: str) -> tuple[De
         zero = 128 * (dtype == "uint8")
         quant = dwconv.Quantization(1 / 128, zero)
         options["out_quant"] = (np.sqrt(np.prod(layer.kernel)) / 128, zero)
-    parsed, _ = read_options(dwconv.depthwise_conv2d, options | {"weights_layout": "tflite"})
-    spec = describe((dwconv.TensorInfo(shape, dtype), quant), split("weights", weights), None, parsed)
-    return spec, constants_for(spec, split("weights", weights), None)
+    describe = inspect.unwrap(dwconv.depthwise_conv2d)
+    call = describe(dwconv.TensorInfo(shape, dtype, quant), weights, weights_layout="tflite", **options)
+    return call.spec.stage, call.constants()

@@ -96,7 +96,7 @@ def _cpu() -> _Target:
 
 def _opencl_devices(wanted: str | None) -> list[_Target]:
     # Kernels are imported on use, so that `dwconv --help` loads no OpenCL.
-    from dwconv.gpu.kernels.discovery import named_device
+    from dwconv.gpu.runtime.discovery import named_device
 
     setting = "DWCONV_DEVICE" if wanted is None else "--device"
     wanted = os.environ.get(setting, "") if wanted is None else wanted

@@ -1,4 +1,4 @@
-"""The 16 activation functions, by name and parameters."""
+"""The functions of one element, by name and parameters. Each serves as an activation and as a map."""
 
 import math
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dwconv.core.arguments import choice
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.pickles import Pickled
 from dwconv.core.quantization import Quantization, QuantizationLike, as_target
 
 # The parameters of each function, with their everyday values. None marks one that must be given.
@@ -31,6 +32,8 @@ _PARAMETERS: dict[str, dict[str, float | None]] = {
     "hard_swish": {},
     "swish": {"a": 1.0},
     "gelu": {},
+    "exp": {},
+    "log": {},
 }
 _ALIASES: dict[str, tuple[str, dict[str, float]]] = {
     "relu6": ("bounded_relu", {"a": 6.0}),
@@ -40,15 +43,18 @@ _ALIASES: dict[str, tuple[str, dict[str, float]]] = {
     "hardswish": ("hard_swish", {}),
 }
 FUNCTIONS = tuple(_PARAMETERS)
+PLAIN_FUNCTIONS = tuple(name for name, parameters in _PARAMETERS.items() if not parameters)
 
 
 @dataclass(frozen=True, init=False)
-class Activation:
+class Activation(Pickled, home="dwconv"):
     """An activation function with its parameters. In the bounded ReLUs, `a` is the upper bound.
 
     `quant` is the quantization of the value before the function. 8-bit operators need it for
     every function that is not a clamp.
     """
+
+    _pickled = ("name", "a", "b", "quant")
 
     name: str
     a: float
@@ -128,6 +134,8 @@ _FORMULAS: dict[str, Callable[[Any, float, float], Any]] = {
     "hard_swish": lambda x, a, b: x * np.clip(x + 3, 0, 6) / 6,
     "swish": lambda x, a, b: x / (1 + np.exp(-a * x)),
     "gelu": lambda x, a, b: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
+    "exp": lambda x, a, b: np.exp(x),
+    "log": lambda x, a, b: np.log(x),
 }
 
 IDENTITY = Activation("identity")

@@ -1,5 +1,6 @@
 """Where a sliding window stands on each axis."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from dwconv.core.errors import ArgumentValueError
 MAX_PADDING = 2**20
 PADDING_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 
+PaddingLike = str | int | Sequence[int | Sequence[int]]
 Padding = str | tuple[int, int]
 """On one axis: "same", "causal" or (before, after)."""
 
@@ -30,6 +32,21 @@ class Window(NamedTuple):
     @property
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
+
+    def reach(self, outputs: range) -> range:
+        """The inputs from the first to the last that these outputs read, without the padding."""
+        first = outputs.start * self.stride - self.before
+        end = first + (len(outputs) - 1) * self.stride + self.span
+        # Outputs that read only padding still get one input, since a kernel takes no empty tensor.
+        start = min(max(first, 0), self.size - 1)
+        return range(start, min(max(end, start + 1), self.size))
+
+    def part(self, outputs: range) -> "Window":
+        """The window of these outputs alone, over the inputs of their `reach`."""
+        inputs = self.reach(outputs)
+        before = self.before + inputs.start - outputs.start * self.stride
+        after = max((len(outputs) - 1) * self.stride + self.span - before - len(inputs), 0)
+        return self._replace(size=len(inputs), before=before, after=after, out=len(outputs))
 
     def sources(self, positions: NDArray[np.int64], mode: str) -> NDArray[np.int64]:
         """The input index that each position reads under a padding mode, or -1 for constant padding."""

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dwconv.core.arguments import FLOAT32_MAX, integer
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.pickles import Pickled
 
 INTEGER_RANGES: dict[np.dtype[Any], tuple[int, int]] = {
     np.dtype(name): (int(np.iinfo(name).min), int(np.iinfo(name).max))
@@ -15,7 +16,7 @@ INTEGER_RANGES: dict[np.dtype[Any], tuple[int, int]] = {
 }
 
 
-class Quantization:
+class Quantization(Pickled, home="dwconv"):
     """real = scale * (value - zero_point), for a whole tensor or for each index along `axis`.
 
     Scales are held as float32. A Quantization cannot be changed, and can be hashed.
@@ -33,6 +34,8 @@ class Quantization:
     _zero_range: tuple[int, int]
     _key: tuple[Any, ...]
     _hash: int
+
+    _pickled = ("scale", "zero_point", "axis", "exact_scale")
 
     def __init__(self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None) -> None:
         scales, zeros = _scales(scale), _zero_points(zero_point)
@@ -110,8 +113,8 @@ class Quantization:
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.scale, self.zero_point, self.axis, self.exact_scale)
+    def _restore(self, **arguments: Any) -> None:
+        self._hold(**arguments)
 
     def __repr__(self) -> str:
         axis = "" if self.axis is None else f", axis={self.axis}"
@@ -147,6 +150,7 @@ def as_target(name: str, value: Any) -> Quantization:
 
 
 def _restore(*fields: Any) -> Quantization:
+    """From fields that are known to be right. Pickles of version 0.1.0 call this by its name."""
     quant = object.__new__(Quantization)
     quant._hold(*fields)
     return quant

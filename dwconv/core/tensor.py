@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from dwconv.core.arguments import integer, is_sequence, numpy_dtype
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.pickles import Pickled
 from dwconv.core.quantization import Quantization, QuantizationLike, as_quantization
 
 Array: TypeAlias = Any
@@ -20,8 +21,10 @@ Tensor: TypeAlias = Any
 
 
 @dataclass(frozen=True, init=False)
-class TensorInfo:
+class TensorInfo(Pickled, home="dwconv"):
     """What is known of a tensor without its data."""
+
+    _pickled = ("shape", "dtype", "quant")
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -41,10 +44,11 @@ class TensorInfo:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-class QTensor:
+class QTensor(Pickled, home="dwconv"):
     """Integer values on the host or a device, with the quantization that gives them their meaning."""
 
     __slots__ = ("_quant", "_values")
+    _pickled = ("values", "quant")
 
     def __init__(
         self, values: Array, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
@@ -88,6 +92,9 @@ class QTensor:
         steps = values.astype(np.int64) - quant.along_axis(quant.zero_point, values.ndim)
         return np.asarray(steps * quant.along_axis(quant.exact_scale, values.ndim), np.float32)
 
+    def _restore(self, **arguments: Any) -> None:
+        self._values, self._quant = arguments["values"], arguments["quant"]
+
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ArgumentTypeError("a QTensor is not an array: take its .values, or call .dequantize()")
 
@@ -129,7 +136,10 @@ def is_device_array(value: object) -> bool:
 
 def placed(*arrays: Array) -> Array:
     """The input that decides where a result goes: the first on a device, if there is one."""
-    return next((array for array in arrays if type(array) is not np.ndarray), arrays[0])
+    for array in arrays:
+        if type(array) is not np.ndarray:
+            return array
+    return arrays[0]
 
 
 def byte_range(array: Array) -> tuple[int, int]:
@@ -183,3 +193,8 @@ def as_array(name: str, value: Any) -> Array:
     if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise ArgumentTypeError(f"{name} must hold real numbers, got {type(value).__name__} of {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """The strides of a dense array in C order."""
+    return tuple([itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])

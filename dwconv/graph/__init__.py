@@ -1,5 +1,7 @@
 """Whole networks: a graph of the operators, which compiles to a model."""
 
 from dwconv.graph.builder import Graph
+from dwconv.graph.model import Model
+from dwconv.graph.nodes import Node, Value
 
-__all__ = ["Graph"]
+__all__ = ["Graph", "Model", "Node", "Value"]

@@ -1,15 +1,16 @@
 """Building a model by hand."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.pickles import Pickled
 from dwconv.graph.draft import Draft
-from dwconv.graph.model import Model, Shapes
-from dwconv.graph.nodes import Flow, Value
+from dwconv.graph.model import Built, Model
+from dwconv.graph.nodes import Value
 
 
-class Graph(Draft):
+class Graph(Draft, Pickled, home="dwconv.graph"):
     """A network, written one operator at a time. Each is checked as it is added.
 
         graph = Graph()
@@ -19,6 +20,15 @@ class Graph(Draft):
 
     `rounding` is the default of every operator.
     """
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"rounding": self._rounding, "inputs": self._inputs, "nodes": self._nodes}
+
+    def _restore(self, **arguments: Any) -> None:
+        fields = {name.lstrip("_"): value for name, value in arguments.items()}  # 0.1.0 stored attributes.
+        Draft.__init__(self, fields["rounding"])
+        self._inputs, self._nodes = dict(fields["inputs"]), list(fields["nodes"])
+        self._computed = self._inputs | {node.output.name: node.output for node in self._nodes}
 
     def compile(self, outputs: Value | Sequence[Value] | Mapping[str, Value], backend: str = "auto") -> Model:
         """A model of what the graph holds now. A mapping gives the outputs other names than their own."""
@@ -34,16 +44,8 @@ class Graph(Draft):
         names = list(outputs) if isinstance(outputs, Mapping) else [value.name for value in values]
         if len(set(names)) < len(names):
             raise ArgumentValueError(f"outputs must have different names, got {names}")
-        return Model(_Built(self._flow(dict(zip(names, values, strict=True)))), backend)
+        return Model(Built(self._flow(dict(zip(names, values, strict=True)))), backend)
 
 
-@dataclass(frozen=True)
-class _Built:
-    fixed: Flow
-
-    @property
-    def open_axes(self) -> dict[str, tuple[int, ...]]:
-        return {}
-
-    def flow(self, shapes: Shapes) -> Flow:
-        return self.fixed
+_Built = Built
+"""Pickles of version 0.1.0 look for it by this name."""

@@ -11,14 +11,10 @@ from dwconv.core.arguments import axis_of, choice, integer, is_sequence
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError, ModelError
 from dwconv.core.rounding import PROFILES
 from dwconv.core.tensor import Tensor, TensorInfo
-from dwconv.graph.nodes import Flow, Node, Value, make_node, signature_of
-from dwconv.graph.operators import ELEMENTWISE, OPERATORS
+from dwconv.graph.nodes import NODE_OPERATORS, Flow, Node, Value, make_node, signature_of
 from dwconv.ops.call import operand
 from dwconv.ops.elementwise import number_like
-from dwconv.ops.plan import Plan
 
-_FOLDED = ELEMENTWISE | {"reshape", "squeeze", "transpose", "slice", "pad", "concatenate", "gather"}
-"""Their work is no more than their result's size. Any other operator on constants is left for the run."""
 _NODE_BYTES = 1024
 """A node's cost, folded or not. One operator of a file, such as a split, may become thousands."""
 
@@ -51,7 +47,7 @@ class Draft:
         return value
 
     def apply(self, operator: str, /, *arguments: Any, name: str | None = None, **options: Any) -> Value:
-        signature, tensors = signature_of(choice("operator", operator, OPERATORS))
+        signature, tensors = signature_of(choice("operator", operator, NODE_OPERATORS))
         if "rounding" in signature.parameters:
             options.setdefault("rounding", self._rounding)
         try:
@@ -89,12 +85,12 @@ class Draft:
         return [self.apply("slice", x, [*[slice(None)] * axis, slice(*pair)]) for pair in edges]
 
     def __getattr__(self, operator: str) -> Callable[..., Value]:
-        if operator not in OPERATORS:
+        if operator not in NODE_OPERATORS:
             raise AttributeError(f"a graph has no operator {operator!r}")
         return functools.partial(self.apply, operator)
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *OPERATORS]
+        return [*super().__dir__(), *NODE_OPERATORS]
 
     def _value(self, role: str, tensor: Any, like: Value | None) -> Value:
         if not isinstance(tensor, Value):
@@ -108,11 +104,11 @@ class Draft:
     def _add(self, operator: str, inputs: dict[str, Value], options: dict[str, Any], name: str) -> Value:
         self._spend(_NODE_BYTES)
         node = make_node(len(self._nodes), operator, inputs, options, name)
-        if operator in _FOLDED and all(value.data is not None for value in inputs.values()):
+        # Any other operator may take far more work than its result's size, and is left for the run.
+        is_cheap = node.traits.elementwise or node.traits.moves
+        if is_cheap and all(value.data is not None for value in inputs.values()):
             self._spend(node.output.nbytes)
-            first, *others = (value.data for value in node.operands)
-            plan = Plan(node.call.spec, node.call.constants(), "reference", None)
-            return Value.of(name, plan._run(first, None, *others))
+            return Value.of(name, node.call._replace(backend="reference").run())
         self._nodes.append(node)
         self._computed[name] = node.output
         return node.output

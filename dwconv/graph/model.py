@@ -1,22 +1,26 @@
 """A network that runs: from arrays by name to arrays by name."""
 
+import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from dwconv.core.arguments import choice, flag, integer
-from dwconv.core.backend import Place
 from dwconv.core.cache import BoundedCache
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.pickles import Pickled
 from dwconv.core.tensor import Array, Tensor, TensorInfo, join, placed, split
+from dwconv.graph.compiling import Compiled, Timing, profile
 from dwconv.graph.nodes import Flow, Node, make_node
-from dwconv.graph.operators import PRODUCTS
 from dwconv.graph.passes import optimize
-from dwconv.graph.program import Arenas, Program, Timing
-from dwconv.ops.backends import BACKENDS, kernels, resolve
+from dwconv.ops.backends import BACKENDS, load_backend, resolve
+from dwconv.ops.spec import ProductSpec
+from dwconv.runtime.arena import Arenas
+from dwconv.runtime.backend import Place
+from dwconv.runtime.system import import_whole
 
 Shapes = Mapping[str, tuple[int, ...]]
 ACCUMULATORS = ":accumulators"
@@ -33,18 +37,45 @@ class Source(Protocol):
     def flow(self, shapes: Shapes) -> Flow:
         """The graph for inputs of these shapes. An input that is not named has its own."""
 
+    def stored(self) -> dict[str, Any]:
+        """What a pickle holds of it. `_source_from` is the reverse."""
 
-class Model:
+
+@dataclass(frozen=True)
+class Built:
+    """The source of a graph that was built by hand."""
+
+    fixed: Flow
+
+    @property
+    def open_axes(self) -> dict[str, tuple[int, ...]]:
+        return {}
+
+    def flow(self, shapes: Shapes) -> Flow:
+        return self.fixed
+
+    def stored(self) -> dict[str, Any]:
+        return {"format": "graph", **self.fixed._asdict()}
+
+
+def _source_from(format: str, **fields: Any) -> Source:
+    if format == "graph":
+        return Built(Flow(**fields))
+    source: Source = import_whole(f"dwconv.graph.importers.{format}_file").from_stored(**fields)
+    return source
+
+
+class Model(Pickled, home="dwconv.graph"):
     """It compiles on its first run, and again for each new size of an open axis. Threads may share it."""
 
     def __init__(self, source: Source, backend: str, shapes: Shapes | None = None) -> None:
         self._source, self._backend = source, choice("backend", backend, BACKENDS)
         self._shapes = dict(shapes or {})
         self._flow = _numbered(source.flow(self._shapes))
-        self._programs: BoundedCache[tuple[Any, ...], tuple[Flow, Program]] = BoundedCache(8)
+        self._compiled: BoundedCache[tuple[Any, ...], Compiled] = BoundedCache(8)
         self._arenas: WeakValueDictionary[Place, Arenas] = WeakValueDictionary()
         self._expected = [(name, info.shape, info.dtype, info.quant) for name, info in self.inputs.items()]
-        self._usual: Program | None = None
+        self._usual: Compiled | None = None
         """That of the CPU for the model's own shapes. Finding it takes as long as a small layer."""
 
     @property
@@ -84,24 +115,27 @@ class Model:
         result's name and ":accumulators".
         """
         arrays, _ = self._checked(self._in_order(inputs))
-        flow, program = self._program("sums" if flag("accumulators", accumulators) else "trace", arrays)
-        results = program.run(arrays, _are_on_host(arrays))
+        compiled = self._compile("sums" if flag("accumulators", accumulators) else "trace", arrays)
+        results = compiled.run(arrays, _are_on_host(arrays))
         return {
-            name: join(array, value.quant)
-            for (name, value), array in zip(flow.outputs.items(), results, strict=True)
+            name: join(array, info.quant)
+            for (name, info), array in zip(compiled.outputs.items(), results, strict=True)
         }
 
     def profile(self, inputs: Mapping[str, Tensor], runs: int = 20) -> list[Timing]:
         """(node, kernel, microseconds) for each node that a run has after fusing."""
         arrays, _ = self._checked(self._in_order(inputs))
-        return self._program("run", arrays)[1].profile(arrays, integer("runs", runs, 1))
+        (backend, place), count = self._place_for(arrays), integer("runs", runs, 1)
+        return profile(
+            optimize(self._flow_for(arrays)), backend, place, self._arenas_in(place), arrays, count
+        )
 
     def _run(self, tensors: Sequence[Tensor]) -> list[Array]:
         arrays, is_usual = self._checked(tensors)
         if not is_usual or resolve(self._backend, False) != "cpu":
-            return self._program("run", arrays)[1].run(arrays, _are_on_host(arrays))
+            return self._compile("run", arrays).run(arrays, _are_on_host(arrays))
         if self._usual is None:
-            _, self._usual = self._program("run", arrays)
+            self._usual = self._compile("run", arrays)
         return self._usual.run(arrays, False)
 
     def _in_order(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
@@ -131,23 +165,38 @@ class Model:
             arrays.append(array)
         return arrays, is_usual
 
-    def _program(self, purpose: str, arrays: list[Array]) -> tuple[Flow, Program]:
+    def _compile(self, purpose: str, arrays: list[Array]) -> Compiled:
+        backend, place = self._place_for(arrays)
+        key = (purpose, place, *(array.shape for array in arrays))
+        if (found := self._compiled.get(key)) is not None:
+            return found
+        flow = self._flow_for(arrays)
+        flow = optimize(flow) if purpose == "run" else _exposed(flow, purpose == "sums")
+        return self._compiled.add(key, Compiled(flow, backend, place, self._arenas_in(place)))
+
+    def _place_for(self, arrays: list[Array]) -> tuple[str, Place]:
         example = None if _are_on_host(arrays) else placed(*arrays)
         backend = resolve(self._backend, example is not None)
-        place, shapes = kernels(backend).place_for(example), tuple(array.shape for array in arrays)
-        key = (purpose, backend, place, shapes)
-        if (found := self._programs.get(key)) is not None:
-            return found
-        flow = self._flow
-        if shapes != tuple(value.shape for value in flow.inputs.values()):
-            flow = _numbered(self._source.flow(dict(zip(flow.inputs, shapes, strict=True))))
-        flow = optimize(flow) if purpose == "run" else _exposed(flow, purpose == "sums")
-        if (arenas := self._arenas.get(place)) is None:
-            arenas = self._arenas[place] = Arenas(place)
-        return self._programs.add(key, (flow, Program(flow, backend, place, arenas)))
+        return backend, load_backend(backend).place_for(example)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._source, self._backend, self._shapes)
+    def _flow_for(self, arrays: list[Array]) -> Flow:
+        shapes = {name: array.shape for name, array in zip(self._flow.inputs, arrays, strict=True)}
+        is_own = all(value.shape == shapes[name] for name, value in self._flow.inputs.items())
+        return self._flow if is_own else _numbered(self._source.flow(shapes))
+
+    def _arenas_in(self, place: Place) -> Arenas:
+        """They serve all sizes of input, so a smaller one needs no more memory."""
+        if (arenas := self._arenas.get(place)) is None:
+            arenas = self._arenas[place] = Arenas()
+            weakref.finalize(arenas, place.trim, everything=True).atexit = False
+        return arenas
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"backend": self._backend, "shapes": self._shapes, **self._source.stored()}
+
+    def _restore(self, **arguments: Any) -> None:
+        backend, shapes = arguments.pop("backend"), arguments.pop("shapes")
+        Model.__init__(self, _source_from(**arguments), backend, shapes)
 
     def __repr__(self) -> str:
         ends = f"inputs={list(self._flow.inputs)}, outputs={list(self._flow.outputs)}"
@@ -172,7 +221,7 @@ def _exposed(flow: Flow, with_sums: bool) -> Flow:
     """Every node's result becomes an output."""
     nodes = []
     for node in flow.nodes:
-        if with_sums and node.operator in PRODUCTS and node.output.dtype.itemsize == 1:
+        if with_sums and isinstance(node.call.spec, ProductSpec) and node.output.dtype.itemsize == 1:
             options = node.options | {"activation": None, "out_quant": "int32"}
             nodes.append(
                 make_node(node.index, node.operator, node.inputs, options, node.output.name + ACCUMULATORS)

@@ -13,19 +13,22 @@ from numpy.typing import NDArray
 from dwconv.core.activation import IDENTITY, as_activation
 from dwconv.core.cache import cached_property
 from dwconv.core.errors import ArgumentTypeError
-from dwconv.core.operators.rearrangement import RearrangeSpec
+from dwconv.core.pickles import Pickled
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import QTensor, Tensor, TensorInfo, join, on_host, split
-from dwconv.graph.operators import OPERATORS
 from dwconv.graph.rescaling import Rescaling, rescaling_of
 from dwconv.ops.call import Call
+from dwconv.ops.rearrangement import RearrangeSpec
+from dwconv.ops.registry import OPERATORS, Traits
 
-_ONLY_CONSTANT = ("weights", "bias", "mean", "var", "gamma", "beta", "std", "indices")
+NODE_OPERATORS = {name: each.describe_node for name, each in OPERATORS.items() if each.describe_node}
 
 
 @dataclass(eq=False)
-class Value:
+class Value(Pickled, home="dwconv.graph"):
     """A tensor of a graph. A constant has `data`."""
+
+    _pickled = ("name", "info", "data")
 
     name: str
     info: TensorInfo
@@ -57,7 +60,9 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class Node(Pickled, home="dwconv.graph"):
+    _pickled = ("index", "operator", "inputs", "output", "options")
+
     index: int
     operator: str
     inputs: dict[str, Value]
@@ -75,6 +80,10 @@ class Node:
     def operands(self) -> list[Value]:
         """What is read at each run. The other inputs are packed."""
         return [self.inputs[item.name] for item in self.call.inputs]
+
+    @property
+    def traits(self) -> Traits:
+        return OPERATORS[self.operator].traits
 
     @property
     def keeps_bytes(self) -> bool:
@@ -102,8 +111,8 @@ class Node:
             output, self.index, self.operator, self.inputs | dict(inputs or {}), self.options | options
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _giving, (self.output, self.index, self.operator, self.inputs, self.options)
+    def _restore(self, **arguments: Any) -> None:
+        vars(self).update(vars(_giving(**arguments)))
 
 
 class Flow(NamedTuple):
@@ -125,7 +134,7 @@ class Flow(NamedTuple):
 @functools.cache
 def signature_of(operator: str) -> tuple[inspect.Signature, frozenset[str]]:
     """Without `backend` and `out`. Also gives the names of the tensors."""
-    parameters = inspect.signature(OPERATORS[operator]).parameters
+    parameters = inspect.signature(NODE_OPERATORS[operator]).parameters
     kept = [parameter for name, parameter in parameters.items() if name not in ("backend", "out")]
     kinds = (Tensor, Tensor | None, QTensor, Sequence[Tensor])
     return inspect.Signature(kept), frozenset(item.name for item in kept if item.annotation in kinds)
@@ -136,13 +145,16 @@ def make_node(
 ) -> Node:
     arguments: dict[str, Any] = {}
     for role, value in inputs.items():
-        if role in _ONLY_CONSTANT and value.data is None and operator != "winograd_filter_transform":
-            raise ArgumentTypeError(f"{role} must be a constant, got the computed tensor {value.name!r}")
         if role.startswith("tensors["):
             arguments.setdefault("tensors", []).append(value.argument())
         else:
             arguments[role] = value.argument()
-    call = OPERATORS[operator](**arguments, **options)
+    call = NODE_OPERATORS[operator](**arguments, **options)
+    for role in inputs.keys() - {item.name for item in call.inputs}:
+        if inputs[role].data is None:
+            raise ArgumentTypeError(
+                f"{role} must be a constant, got the computed tensor {inputs[role].name!r}"
+            )
     output = Value(name, call.spec.output)
     return Node(index, operator, inputs, output, _resolved(options, call.spec), call)
 
@@ -150,6 +162,7 @@ def make_node(
 def _giving(
     output: Value, index: int, operator: str, inputs: dict[str, Value], options: dict[str, Any]
 ) -> Node:
+    """Pickles of version 0.1.0 call this by its name."""
     node = make_node(index, operator, inputs, options, output.name)
     assert node.output.info == output.info
     return replace(node, output=output)
@@ -163,7 +176,7 @@ def _resolved(options: dict[str, Any], spec: Any) -> dict[str, Any]:
     if not isinstance(options.get("out_quant", ""), str):
         resolved["out_quant"] = spec.output.quant
     if "stride" in options and options["layout"] in ("NHWC", "NCHW"):
-        windows = getattr(spec, "windows", None) or (spec.rows, spec.columns)
+        windows = spec.windows
         for key in options.keys() & {"stride", "dilation"}:
             resolved[key] = tuple(getattr(axis, key) for axis in windows)
         # What `ceil_mode` adds is not padding, which a mean would count.

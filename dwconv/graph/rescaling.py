@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.epilogue import Requantization, scaled_by
-from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
-from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
-from dwconv.core.operators.reduction import MeanSpec
 from dwconv.core.rounding import fixed_point
+from dwconv.ops.conversion import RequantizeSpec
+from dwconv.ops.convolution import ConvolutionSpec, FullyConnectedSpec
+from dwconv.ops.depthwise import DepthwiseSpec
+from dwconv.ops.elementwise import ActivationSpec, ArithmeticSpec
+from dwconv.ops.reduction import MeanSpec
 
 
 class Rescaling(NamedTuple):
@@ -57,7 +58,7 @@ def rescaling_of(spec: Any) -> Rescaling:
 
 def _numbers(spec: Any) -> Requantization | None:
     if isinstance(spec, DepthwiseSpec):
-        return spec.requantization
+        return spec.stage.requantization
     if isinstance(spec, (ActivationSpec, RequantizeSpec)) and spec.x_quant.axis is None:
         return scaled_by(spec.epilogue, spec.multiplier(spec.x_quant.exact_scale))
     if isinstance(spec, (ArithmeticSpec, ConvolutionSpec, FullyConnectedSpec, MeanSpec)) and all(

@@ -1,21 +1,19 @@
 """A call of an operator, checked but not yet run. Running it, `validate` and preparing all start from one."""
 
 import functools
-import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dwconv.core.arguments import choice
-from dwconv.core.backend import NO_CONSTANTS, Constants
-from dwconv.core.errors import ArgumentTypeError
+from dwconv.core.checks import sum_dtype
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.quantization import Quantization
-from dwconv.core.tensor import Array, Tensor, TensorInfo, placed, split
-from dwconv.ops.backends import BACKENDS
-from dwconv.ops.plan import Plan
+from dwconv.core.tensor import Array, Tensor, TensorInfo, on_host, placed, split
+from dwconv.ir.buffers import NO_CONSTANTS, Constants
+from dwconv.ops.prepared import Prepared
 
-Arguments = ParamSpec("Arguments")
 AnySpec = TypeVar("AnySpec")
 
 
@@ -61,38 +59,43 @@ def _specs(make_spec: Callable[..., Any], arguments: tuple[Hashable, ...]) -> An
 class Call(NamedTuple):
     spec: Any
     inputs: Sequence[Operand]
-    backend: str
-    out: Tensor | None
+    backend: str = "auto"
+    out: Tensor | None = None
     constants: Callable[[], Constants] = lambda: NO_CONSTANTS
 
-    def prepare(self) -> tuple[Plan, Callable[[], Tensor]]:
-        """Compile and pack now. Gives the plan, and what runs it on the inputs as they then are."""
-        first, *others = [item.array() for item in self.inputs]
-        plan = Plan(self.spec, self.constants(), self.backend, placed(first, *others))
-        return plan, functools.partial(plan._run, first, self.out, *others)
+    def prepare(self) -> tuple[Prepared, Callable[[], Tensor]]:
+        """Compile and pack now. Also gives what runs it on the inputs as they then are."""
+        arrays = [item.array() for item in self.inputs]
+        prepared = Prepared(self.spec, self.constants(), self.backend, placed(*arrays))
+        return prepared, functools.partial(prepared._run, self.out, *arrays)
+
+    def run(self) -> Tensor:
+        return self.prepare()[1]()
 
 
-DESCRIBERS: dict[Callable[..., Any], Callable[..., Call]] = {}
-"""For each public operator, the function with its signature that gives its `Call`."""
+def call_of(make_spec: Callable[..., Any], inputs: Sequence[Operand], *options: Hashable) -> Call:
+    """For an operator that only graphs have, whose spec is made from its inputs' descriptions."""
+    return Call(cached(make_spec, *(item.info for item in inputs), *options), inputs)
 
 
-def operator(describe: Callable[Arguments, Call]) -> Callable[Arguments, Tensor]:
-    """The public function that runs the call."""
-
-    def checked(*args: Arguments.args, **options: Arguments.kwargs) -> Call:
-        call = describe(*args, **options)
-        choice("backend", call.backend, BACKENDS)
-        return call
-
-    @functools.wraps(describe)
-    def run(*args: Arguments.args, **options: Arguments.kwargs) -> Tensor:
-        _, compute = checked(*args, **options).prepare()
-        return compute()
-
-    register(run, functools.wraps(describe)(checked), Tensor)
-    return run
+def product_constants(
+    x: TensorInfo, weights: Operand, bias: Operand | None, arrange: Callable[[NDArray[Any]], NDArray[Any]]
+) -> Callable[[], Constants]:
+    """`arrange` puts the weights in the order that the spec states."""
+    return lambda: cast_constants(arrange(on_host(weights.array())), bias and bias.array(), sum_dtype(x))
 
 
-def register(function: Any, describe: Callable[..., Call], result: object) -> None:
-    function.__signature__ = inspect.signature(describe).replace(return_annotation=result)
-    DESCRIBERS[function] = describe
+def cast_constants(filters: NDArray[Any], bias: Array | None, dtype: np.dtype[Any]) -> Constants:
+    """For sums of `dtype`. The filters have their output channels last."""
+    if dtype.kind == "f":
+        filters = filters.astype(dtype, copy=False)
+    if bias is None:
+        return Constants(filters, np.zeros(filters.shape[-1], dtype))
+    return Constants(filters, _cast_bias(on_host(bias), dtype))
+
+
+def _cast_bias(bias: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    cast = bias.astype(dtype, copy=False)
+    if cast is not bias and dtype.kind == "i" and (cast != bias).any():
+        raise ArgumentValueError(f"bias must fit int32, got values from {bias.min()} to {bias.max()}")
+    return cast

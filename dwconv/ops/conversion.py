@@ -1,62 +1,143 @@
-"""Quantizing real values on the host, and moving quantized ones to another scale."""
+"""The operators that change a tensor's type or its quantization."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
+from dwconv.core.activation import IDENTITY
 from dwconv.core.arguments import choice, flag, integer, numpy_dtype
+from dwconv.core.checks import (
+    BYTES,
+    FLOATS,
+)
+from dwconv.core.epilogue import Epilogue
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
-from dwconv.core.operators.elementwise import requantize_spec
 from dwconv.core.quantization import INTEGER_RANGES, Quantization, QuantizationLike, as_target
-from dwconv.core.rounding import PROFILES
-from dwconv.core.tensor import QTensor, Tensor, TensorInfo, as_array, join
-from dwconv.ops.call import Call, cached, operand, operator
+from dwconv.core.rounding import PROFILES, fixed_point
+from dwconv.core.tensor import QTensor, Tensor, TensorInfo
+from dwconv.ir.buffers import Buffer, fixed
+from dwconv.ir.stages import Finish, broadcast_map, flat_map
+from dwconv.ops.call import Call, cached, call_of, operand
+from dwconv.ops.quantizing import integer_dtype
+from dwconv.ops.reduction import reduce_axes
+from dwconv.ops.registry import graph_operator, operator
+from dwconv.ops.spec import Spec, Stages
+
+_FLOAT32, _FLOAT16, _ = FLOATS
 
 
-def quantize(
-    x: Tensor,
-    scale: ArrayLike | None = None,
-    zero_point: ArrayLike | None = None,
-    *,
-    dtype: DTypeLike = "uint8",
-    axis: int | None = None,
-    symmetric: bool = False,
-    rounding: str = "tflite",
-) -> QTensor:
-    """clamp(round(x / scale) + zero_point), dividing in float32.
-
-    Without `scale`, the range of `x` (widened to hold 0) sets it, for each index along `axis` if given.
-    `symmetric` centres that range on 0. Ties go to even under "onnx", and away from zero otherwise.
-    """
-    profile = PROFILES[choice("rounding", rounding, PROFILES)]
-    integers, symmetric = _integer_dtype(dtype), flag("symmetric", symmetric)
-    low, high = INTEGER_RANGES[integers]
-    centre = (low + high + 1) // 2
-    with np.errstate(over="ignore"):
-        real = _host_only("x", as_array("x", x)).astype(np.float32, copy=False)
-    if np.isnan(real).any():
-        raise ArgumentValueError("x must hold no NaN, which has no quantized value")
-    if symmetric and zero_point is not None and np.any(np.asarray(zero_point, object) != centre):
-        raise ArgumentValueError(f"zero_point must be {centre} for symmetric {integers}, got {zero_point}")
-    if symmetric:
-        zero_point = centre
-    if scale is None:
-        if zero_point is not None and not symmetric:
-            raise ArgumentValueError(f"zero_point needs a scale, got zero_point={zero_point} and scale=None")
-        scale, zero_point = _fit(real, axis, low, high, centre if symmetric else None)
-    quant = Quantization(scale, 0 if zero_point is None else zero_point, axis)
-    quant.check_fits(real.shape, integers)
-    if not np.all(quant.scale):
-        raise ArgumentValueError(f"scale must be above 0 in float32, got {scale}")
-    with np.errstate(over="ignore", under="ignore"):
-        steps = profile.round(real / quant.along_axis(quant.scale, real.ndim))
-    shifted = np.float64(steps) + quant.along_axis(quant.zero_point, real.ndim)
-    result: QTensor = join(np.asarray(np.clip(shifted, low, high), integers), quant)
-    return result
+def _operand(values: Any) -> tuple[Buffer, tuple[int, ...]]:
+    array = np.asarray(values, _FLOAT32)
+    return fixed(array), array.shape
 
 
-@operator
+@dataclass(frozen=True, eq=False)
+class QuantizeSpec(Spec):
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        scale = self.epilogue.target.scale
+        with np.errstate(over="ignore"):
+            sources = [(x, self.input.shape), _operand(scale), _operand(1 / scale)]
+        yield broadcast_map("steps", sources, y, self.finish_reals)
+
+
+def quantize_spec(x: TensorInfo, quant: Quantization, dtype: np.dtype[Any], rounding: str) -> QuantizeSpec:
+    if x.dtype not in (_FLOAT32, _FLOAT16):
+        raise ArgumentTypeError(f"x must be float32 or float16 to be quantized, got {x.dtype}")
+    if dtype not in BYTES:
+        raise ArgumentTypeError(f"dtype must be uint8 or int8, got {dtype}")
+    return QuantizeSpec((x,), TensorInfo(x.shape, dtype, quant), Epilogue(dtype, IDENTITY, quant, rounding))
+
+
+@dataclass(frozen=True, eq=False)
+class ToFloatSpec(Spec):
+    """The real values of integers, quantized or not, or floats in another precision."""
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        if x.dtype.kind == "f":
+            yield flat_map("value", x, y, Finish(self.epilogue))
+            return
+        quant, shape = self.x_quant, self.input.shape
+        terms = [_operand(quant.along_axis(term, len(shape))) for term in (quant.zero_point, quant.scale, 0)]
+        yield broadcast_map("affine", [(x, shape), *terms], y, Finish(self.epilogue))
+
+
+def to_float_spec(x: TensorInfo, dtype: np.dtype[Any]) -> ToFloatSpec:
+    is_float = x.dtype in (_FLOAT32, _FLOAT16) and dtype in (_FLOAT32, _FLOAT16)
+    if not is_float and not (x.dtype in INTEGER_RANGES and dtype == _FLOAT32):
+        raise ArgumentTypeError(
+            "a cast must be between float16 and float32, or from integers of up to 32 bits to float32; "
+            f"got {x.dtype} to {dtype}"
+        )
+    return ToFloatSpec((x,), TensorInfo(x.shape, dtype), Epilogue(dtype, IDENTITY))
+
+
+@dataclass(frozen=True, eq=False)
+class SnapSpec(Spec):
+    """Floats, rounded to the int8 steps that just hold their range. LiteRT does so beside int8 weights."""
+
+    rows: int
+    """Each has a range of its own."""
+    symmetric: bool
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        shape, finish = (self.rows, x.size // self.rows), Finish(self.epilogue)
+        highest, lowest = Buffer(x.dtype, self.rows), Buffer(x.dtype, self.rows)
+        yield from reduce_axes("max", shape, (1,), x, highest, 0)
+        yield broadcast_map("multiply", [(x, shape), _operand(-1)], y, finish)
+        yield from reduce_axes("max", shape, (1,), y, lowest, 0)
+        sources = [(x, shape), (highest, (self.rows, 1)), (lowest, (self.rows, 1))]
+        yield broadcast_map("snap_symmetric" if self.symmetric else "snap", sources, y, finish)
+
+
+def snap_spec(x: TensorInfo, axes: int, symmetric: bool) -> SnapSpec:
+    if x.dtype != _FLOAT32:
+        raise ArgumentTypeError(f"x must be float32, got {x.dtype}")
+    if axes > len(x.shape):
+        raise ArgumentValueError(f"axes must be at most the {len(x.shape)} of x, got {axes}")
+    return SnapSpec(
+        (x,), x, Epilogue(x.dtype, IDENTITY), math.prod(x.shape[: len(x.shape) - axes]), symmetric
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class RequantizeSpec(Spec):
+    exact_scale: Any
+    """Of the input. Accumulators whose quantizations are equal may still differ in it."""
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        quant, shape = self.x_quant, self.input.shape
+        if quant.axis is None and x.dtype.itemsize == y.dtype.itemsize == 1:
+            yield flat_map("table", x, y, numbers=self.byte_table(self.input))
+            return
+        multiplier, rule = self.multiplier(self.exact_scale, 2.0**30), PROFILES[self.epilogue.rounding].rule
+        factors: Any = (
+            [multiplier.astype(np.float32).view(np.int32)] if "float" in rule else fixed_point(multiplier)
+        )
+        operands = [
+            np.asarray(quant.along_axis(values, len(shape)), np.int32)
+            for values in (quant.zero_point, *factors)
+        ]
+        sources = [(x, shape), *((fixed(values), values.shape) for values in operands)]
+        numbers = (self.epilogue.target.zero_point, *INTEGER_RANGES[y.dtype])
+        yield broadcast_map("rescale_" + rule.replace("-", "_"), sources, y, numbers=numbers)
+
+
+def requantize_spec(
+    q: TensorInfo, exact_scale: bytes, out_quant: Quantization, dtype: np.dtype[Any], rounding: str
+) -> RequantizeSpec:
+    out_quant.check_fits(q.shape, dtype, "out_quant's zero point")
+    return RequantizeSpec(
+        (q,),
+        TensorInfo(q.shape, dtype, out_quant),
+        Epilogue(dtype, IDENTITY, out_quant, rounding),
+        np.frombuffer(exact_scale).squeeze(),
+    )
+
+
+@operator(elementwise=True)
 def requantize(
     q: QTensor,
     out_quant: QuantizationLike,
@@ -73,38 +154,34 @@ def requantize(
     quant = q.quant if isinstance(q, (QTensor, TensorInfo)) else None
     if quant is None:
         raise ArgumentTypeError(f"q must be a QTensor, got {type(q).__name__}")
-    values, integers = operand("q", q), q.dtype if dtype is None else _integer_dtype(dtype)
+    values, integers = operand("q", q), q.dtype if dtype is None else integer_dtype(dtype)
     options = (as_target("out_quant", out_quant), integers, choice("rounding", rounding, PROFILES))
     spec = cached(requantize_spec, values.info, quant.exact_scale.tobytes(), *options)
     return Call(spec, [values], backend, out)
 
 
-def _fit(
-    real: NDArray[np.float32], axis: int | None, low: int, high: int, centre: int | None
-) -> tuple[Any, Any]:
-    """The scale and zero point whose range just holds `real` and 0."""
-    others = None
-    if axis is not None:
-        kept = integer("axis", axis, -real.ndim, real.ndim - 1) % real.ndim
-        others = tuple(other for other in range(real.ndim) if other != kept)
-    least, most = np.float64(real.min(others, initial=0)), np.float64(real.max(others, initial=0))
-    if not np.isfinite(most - least).all():
-        raise ArgumentValueError("x must be finite in float32 for a scale to be chosen, got an infinity")
-    scale = (most - least) / (high - low) if centre is None else np.maximum(most, -least) / (high - centre)
-    scale = np.where(scale > 0, np.maximum(scale, np.finfo(np.float32).tiny), 1).astype(np.float32)
-    if centre is not None:
-        return scale, centre
-    return scale, np.clip(np.rint(low - least / scale), low, high).astype(np.int64)
+@graph_operator(elementwise=True)
+def quantize(
+    x: Tensor, out_quant: QuantizationLike, *, dtype: DTypeLike = "uint8", rounding: str = "tflite"
+) -> Call:
+    options = as_target("out_quant", out_quant), numpy_dtype("dtype", dtype)
+    return call_of(quantize_spec, [operand("x", x)], *options, choice("rounding", rounding, PROFILES))
 
 
-def _integer_dtype(dtype: Any) -> np.dtype[Any]:
-    integers = numpy_dtype("dtype", dtype)
-    if integers not in INTEGER_RANGES:
-        raise ArgumentTypeError(f"dtype must be uint8, int8, int16 or int32, got {integers}")
-    return integers
+@graph_operator(elementwise=True)
+def dequantize(x: Tensor) -> Call:
+    values = operand("x", x)
+    if values.info.quant is None:
+        raise ArgumentTypeError(f"x must be quantized, got plain {values.info.dtype}")
+    return cast(x, "float32")
 
 
-def _host_only(name: str, values: Any) -> NDArray[Any]:
-    if not isinstance(values, np.ndarray):
-        raise ArgumentTypeError(f"{name} must be on the host, got a device array: use dwconv.gpu.to_host")
-    return values
+@graph_operator(elementwise=True)
+def cast(x: Tensor, dtype: DTypeLike) -> Call:
+    return call_of(to_float_spec, [operand("x", x)], numpy_dtype("dtype", dtype))
+
+
+@graph_operator()
+def snap(x: Tensor, axes: int, *, symmetric: bool = False) -> Call:
+    """Rounds floats to int8's steps, with one range for each block of the last `axes`."""
+    return call_of(snap_spec, [operand("x", x)], integer("axes", axes, 0), flag("symmetric", symmetric))

@@ -1,33 +1,268 @@
-"""Convolution across channels, the fully connected layer, and the Winograd transforms."""
+"""Convolution across channels, and the fully connected layer.
 
+The constants of both hold their weights as (KH, KW, Cin / groups, Cout).
+"""
+
+import inspect
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dwconv.core.activation import Activation, as_activation
-from dwconv.core.arguments import choice, integer, per_axis
-from dwconv.core.backend import Constants
-from dwconv.core.checks import LAYOUTS, Ending, parse_ending, refuse_bfloat16, sum_dtype
-from dwconv.core.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_spec
-from dwconv.core.geometry import parse_padding
-from dwconv.core.operators import winograd
-from dwconv.core.operators.convolution import (
-    CONVOLUTION_METHODS,
-    ConvolutionSpec,
-    Convolving,
-    convolution_spec,
-    fully_connected_spec,
+from dwconv.core.activation import Activation
+from dwconv.core.arguments import choice, flag, integer, per_axis
+from dwconv.core.checks import (
+    LAYOUTS,
+    MAX_QUANTIZED_TAPS,
+    Ending,
+    check_bias,
+    check_result_size,
+    parse_ending,
+    product_epilogue,
+    refuse_bfloat16,
 )
+from dwconv.core.epilogue import Epilogue, requantization
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.geometry import POINT, Padding, PaddingLike, Window, parse_padding, place_window
 from dwconv.core.quantization import Quantization, QuantizationLike
-from dwconv.core.tensor import Tensor, TensorInfo, on_host
-from dwconv.ops.binding import cast_constants
-from dwconv.ops.call import Call, Operand, cached, operand, operator, optional
-from dwconv.ops.depthwise import PaddingLike
+from dwconv.core.tensor import Tensor, TensorInfo
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.stages import Finish, Gemm, Stage
+from dwconv.ops import winograd
+from dwconv.ops.call import Call, cached, operand, optional, product_constants
+from dwconv.ops.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_spec
+from dwconv.ops.rearranging import reshape
+from dwconv.ops.registry import graph_operator, operator
+from dwconv.ops.spec import Image, ProductSpec, Stages, in_nhwc
+
+CONVOLUTION_METHODS = ("auto", "direct", "gemm", "winograd")
 
 
-@operator
+class Convolving(NamedTuple):
+    """The arguments, each checked alone."""
+
+    stride: tuple[int, ...]
+    padding: tuple[Padding, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    method: str
+
+    @classmethod
+    def of(cls, stride: Any, padding: Any, dilation: Any, groups: Any, method: Any) -> "Convolving":
+        return cls(
+            per_axis("stride", stride, 2),
+            parse_padding(padding, 2),
+            per_axis("dilation", dilation, 2),
+            integer("groups", groups, 1),
+            choice("method", method, CONVOLUTION_METHODS),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _GemmSpec(ProductSpec):
+    def _gemm(
+        self,
+        batch: int,
+        windows: tuple[Window, ...],
+        groups: int,
+        depth: int,
+        width: int,
+        y: Buffer,
+        x: Buffer,
+    ) -> Gemm:
+        stage = Gemm(batch, windows[0], windows[1], groups, depth, width, False, x, y, Finish(self.epilogue))
+        if self.weights_quant is None:
+            return stage
+        numbers = None
+        if self.epilogue.quant is not None:
+            numbers = requantization(self.epilogue, self.x_quant, self.weights_quant, groups * width)
+        return stage._replace(
+            finish=Finish(self.epilogue, numbers),
+            zero=self.x_quant.zero_point,
+            weights_quant=self.weights_quant,
+            weights_dtype=self.weights_dtype,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ConvolutionSpec(_GemmSpec):
+    image: Image
+    result: Image
+    windows: tuple[Window, ...]
+    groups: int
+    method: str
+    """A backend may replace "auto", which otherwise means "gemm"."""
+    packs_once: bool = False
+    """As in a graph, where the time to pack the weights does not count."""
+    largest_tile: int = 4
+    """Of Winograd's outputs under three taps."""
+
+    @property
+    def obstacle_to_winograd(self) -> str | None:
+        for name in ("stride", "dilation"):
+            if (given := tuple(getattr(axis, name) for axis in self.windows)) != (1, 1):
+                return f"{name} must be 1 for method 'winograd', got {given}"
+        if self.groups > 1:
+            return f"groups must be 1 for method 'winograd', got {self.groups}"
+        if self.input.quant is not None:
+            return "x must be floats for method 'winograd', got a QTensor"
+        if not self.tiling.is_known:
+            return (
+                f"the kernel must be kxk, kx1 or 1xk with k 3, 5 or 7 for Winograd, got {self.tiling.kernel}"
+            )
+        return None
+
+    @property
+    def may_take_winograd(self) -> bool:
+        """Whether "auto" may pick it: only for float32 3x3, whose error is least."""
+        return (
+            self.input.dtype == np.float32 and not self.obstacle_to_winograd and self.tiling.kernel == (3, 3)
+        )
+
+    @property
+    def tiling(self) -> winograd.Tiling:
+        kernel, size = tuple(axis.kernel for axis in self.windows), tuple(axis.out for axis in self.windows)
+        larger, smaller = (
+            winograd.Tiling(tuple({3: tile, 5: 4, 7: 2}.get(taps, 1) for taps in kernel), kernel, size)
+            for tile in (self.largest_tile, 2)
+        )
+        return min(smaller, larger, key=lambda tiling: tiling.tiles * tiling.points)
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        image, result, groups = self.image, self.result, self.groups
+
+        def convolve(target: Buffer, source: Buffer) -> Stage:
+            if self.method == "winograd":
+                return winograd.convolution(
+                    self.tiling, target, result, source, image, self.windows, self.epilogue.activation
+                )
+            stage = self._gemm(
+                image.batch,
+                self.windows,
+                groups,
+                image.channels // groups,
+                result.channels // groups,
+                target,
+                source,
+            )
+            return stage._replace(direct=self.method == "direct")
+
+        return in_nhwc(convolve, y, result, x, image)
+
+
+def convolution_spec(
+    x: TensorInfo,
+    weights: TensorInfo,
+    bias: TensorInfo | None,
+    options: Convolving,
+    layout: str,
+    ending: Ending,
+) -> ConvolutionSpec:
+    image, epilogue = Image.of(x, layout), _epilogue(x, weights, bias, ending)
+    depth, out_channels, *kernel = winograd.filter_sizes(weights.shape, layout)
+    if image.channels % options.groups or out_channels % options.groups:
+        raise ArgumentValueError(
+            f"groups must divide the {image.channels} channels of x and the {out_channels} output channels "
+            f"of weights {weights.shape} in layout {layout!r}, got {options.groups}"
+        )
+    if depth * options.groups != image.channels:
+        raise ArgumentValueError(
+            f"weights must have {image.channels // options.groups} input channels for x {x.shape} "
+            f"and groups={options.groups} in layout {layout!r}, got {depth} in shape {weights.shape}"
+        )
+    windows = tuple(
+        place_window(name, size, taps, stride, dilation, padding, False)
+        for name, size, taps, stride, dilation, padding in zip(
+            ("rows", "columns"),
+            (image.rows, image.columns),
+            kernel,
+            options.stride,
+            options.dilation,
+            options.padding,
+            strict=True,
+        )
+    )
+    result = image._replace(rows=windows[0].out, columns=windows[1].out, channels=out_channels)
+    check_result_size(result.shape, epilogue.dtype, f"x {x.shape} with this padding")
+    quant = _check_filters(weights, 3 if layout == "NHWC" else 0, bias)
+    output = _output(x, quant, epilogue, result.shape, image.axes.index("C"))
+    spec = ConvolutionSpec(
+        (x,), output, epilogue, weights.dtype, quant, image, result, windows, options.groups, options.method
+    )
+    if options.method == "winograd" and spec.obstacle_to_winograd:
+        raise ArgumentValueError(spec.obstacle_to_winograd)
+    return spec
+
+
+@dataclass(frozen=True, eq=False)
+class FullyConnectedSpec(_GemmSpec):
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        depth, width = self.input.shape[-1], self.output.shape[-1]
+        stage = self._gemm(x.size // depth, (POINT, POINT), 1, depth, width, y, x)
+        if stage.finish.numbers is not None and self.epilogue.rounding == "tflite":
+            stage = stage._replace(
+                finish=Finish(self.epilogue, replace(stage.finish.numbers, rule="float64-away"))
+            )
+        yield stage
+
+
+def fully_connected_spec(
+    x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, ending: Ending
+) -> FullyConnectedSpec:
+    epilogue = _epilogue(x, weights, bias, ending)
+    if len(weights.shape) != 2 or 0 in weights.shape:
+        raise ArgumentValueError(f"weights must have shape (out, in), got {weights.shape}")
+    if x.shape[-1:] != weights.shape[1:]:
+        raise ArgumentValueError(
+            f"x must have a last axis of {weights.shape[1]} for weights {weights.shape}, got shape {x.shape}"
+        )
+    shape = (*x.shape[:-1], weights.shape[0])
+    check_result_size(shape, epilogue.dtype, f"x {x.shape} with weights {weights.shape}")
+    quant = _check_filters(weights, 0, bias)
+    return FullyConnectedSpec(
+        (x,), _output(x, quant, epilogue, shape, len(shape) - 1), epilogue, weights.dtype, quant
+    )
+
+
+def _epilogue(x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, ending: Ending) -> Epilogue:
+    for name, info in (("x", x), ("weights", weights), ("bias", bias)):
+        refuse_bfloat16(name, info)
+    return product_epilogue(x, weights, ending)
+
+
+def _check_filters(weights: TensorInfo, out_axis: int, bias: TensorInfo | None) -> Quantization | None:
+    """Gives the weights' quantization, with any per-channel values along the last axis."""
+    quant, out_channels = weights.quant, weights.shape[out_axis]
+    if bias is not None:
+        check_bias(bias, out_channels, quantized=quant is not None)
+    if quant is None:
+        return None
+    if math.prod(weights.shape) > MAX_QUANTIZED_TAPS * out_channels:
+        raise ArgumentValueError(
+            f"8-bit weights must have at most {MAX_QUANTIZED_TAPS} values for each output, "
+            f"got shape {weights.shape}"
+        )
+    if quant.axis is None:
+        return quant
+    if quant.axis % len(weights.shape) != out_axis and len(quant.scale) > 1:
+        raise ArgumentValueError(
+            f"weights {weights.shape} must be quantized along their output channels, "
+            f"axis {out_axis}; got axis={quant.axis}"
+        )
+    return Quantization(np.broadcast_to(quant.scale, out_channels), quant.zero_point, axis=-1)
+
+
+def _output(
+    x: TensorInfo, weights: Quantization | None, epilogue: Epilogue, shape: tuple[int, ...], axis: int
+) -> TensorInfo:
+    if x.quant is None or weights is None or epilogue.quant is not None:
+        return TensorInfo(shape, epilogue.dtype, epilogue.quant)
+    return TensorInfo(shape, epilogue.dtype, Quantization.of_accumulators(x.quant.scale, weights.scale, axis))
+
+
+@operator(layout="channels last")
 def conv2d(
     x: Tensor,
     weights: Tensor,
@@ -54,13 +289,7 @@ def conv2d(
 
     The other arguments are those of `depthwise_conv2d`.
     """
-    options = Convolving(
-        per_axis("stride", stride, 2),
-        parse_padding(padding, 2),
-        per_axis("dilation", dilation, 2),
-        integer("groups", groups, 1),
-        choice("method", method, CONVOLUTION_METHODS),
-    )
+    options = Convolving.of(stride, padding, dilation, groups, method)
     ending = parse_ending(activation, out_quant, rounding, accumulates=True)
     image, filters, offsets = operand("x", x), operand("weights", weights), optional("bias", bias)
     infos = (image.info, filters.info, offsets and offsets.info)
@@ -68,9 +297,11 @@ def conv2d(
     order = (0, 1, 2, 3) if layout == "NHWC" else (2, 3, 1, 0)
     if method == "auto" and 1 < groups == spec.image.channels:
         spec = cached(_as_depthwise, spec, options, layout, ending)
-        constants = _constants(image, filters, offsets, lambda values: values.transpose(order)[:, :, 0])
+        constants = product_constants(
+            image.info, filters, offsets, lambda values: values.transpose(order)[:, :, 0]
+        )
     else:
-        constants = _constants(image, filters, offsets, lambda values: values.transpose(order))
+        constants = product_constants(image.info, filters, offsets, lambda values: values.transpose(order))
     return Call(spec, [image], backend, out, constants)
 
 
@@ -83,7 +314,7 @@ def _as_depthwise(spec: ConvolutionSpec, options: Convolving, layout: str, endin
     return depthwise_spec(spec.input, TensorInfo(shape, spec.weights_dtype, quant), None, settings)
 
 
-@operator
+@operator()
 def fully_connected(
     x: Tensor,
     weights: Tensor,
@@ -100,83 +331,27 @@ def fully_connected(
     rows, filters, offsets = operand("x", x), operand("weights", weights), optional("bias", bias)
     spec = cached(fully_connected_spec, rows.info, filters.info, offsets and offsets.info, ending)
     return Call(
-        spec, [rows], backend, out, _constants(rows, filters, offsets, lambda values: values.T[None, None])
+        spec,
+        [rows],
+        backend,
+        out,
+        product_constants(rows.info, filters, offsets, lambda values: values.T[None, None]),
     )
 
 
-def _constants(
-    x: Operand, weights: Operand, bias: Operand | None, arrange: Callable[[NDArray[Any]], NDArray[Any]]
-) -> Callable[[], Constants]:
-    return lambda: cast_constants(arrange(on_host(weights.array())), bias and bias.array(), sum_dtype(x.info))
-
-
-@operator
-def winograd_input_transform(
+@graph_operator("fully_connected")
+def _fully_connected_node(
     x: Tensor,
-    *,
-    tile: int | Sequence[int],
-    kernel: int | Sequence[int],
-    padding: PaddingLike = "valid",
-    layout: str = "NHWC",
-    backend: str = "auto",
-    out: Tensor | None = None,
-) -> Call:
-    """Bᵀ d B for each patch d of `x`, as (N, th * tw, tiles, C) in both layouts.
-
-    Args:
-        tile: The outputs of one tile, as an int or (rows, columns).
-        kernel: The size of the filters, likewise. A patch is th x tw, with t = tile + kernel - 1.
-    """
-    tiling, image = winograd.Tiling(per_axis("tile", tile, 2), per_axis("kernel", kernel, 2)), operand("x", x)
-    sides, layout = parse_padding(padding, 2), choice("layout", layout, LAYOUTS)
-    return Call(
-        cached(winograd.input_transform_spec, image.info, tiling, sides, layout), [image], backend, out
-    )
-
-
-@operator
-def winograd_filter_transform(
     weights: Tensor,
-    *,
-    tile: int | Sequence[int],
-    kernel: int | Sequence[int] | None = None,
-    layout: str = "NHWC",
-    backend: str = "auto",
-    out: Tensor | None = None,
-) -> Call:
-    """G g Gᵀ for each filter g of `conv2d`'s weights, as (th * tw, Cin, Cout). `kernel` is only checked."""
-    filters, sizes = operand("weights", weights), None if kernel is None else per_axis("kernel", kernel, 2)
-    options = (per_axis("tile", tile, 2), sizes, choice("layout", layout, LAYOUTS))
-    return Call(cached(winograd.filter_transform_spec, filters.info, *options), [filters], backend, out)
-
-
-@operator
-def winograd_output_transform(
-    x: Tensor,
     bias: Tensor | None = None,
     *,
-    tile: int | Sequence[int],
-    kernel: int | Sequence[int],
-    size: int | Sequence[int],
-    layout: str = "NHWC",
+    flatten: bool = False,
     activation: str | Activation | None = None,
-    backend: str = "auto",
-    out: Tensor | None = None,
+    out_quant: QuantizationLike | str | None = None,
+    rounding: str = "tflite",
 ) -> Call:
-    """Aᵀ m A + bias for each tile m, joined into images of `size` (rows, columns).
-
-    `x` is (N, th * tw, tiles, Cout): the transformed input `@` the transformed filters.
-    """
-    tiling = winograd.Tiling(
-        per_axis("tile", tile, 2), per_axis("kernel", kernel, 2), per_axis("size", size, 2)
-    )
-    products, offsets = operand("x", x), optional("bias", bias)
-    refuse_bfloat16("bias", offsets and offsets.info)
-    options = (tiling, choice("layout", layout, LAYOUTS), as_activation(activation))
-    spec = cached(winograd.output_transform_spec, products.info, offsets and offsets.info, *options)
-
-    def constants() -> Constants:
-        no_weights = np.empty((0, spec.image.channels))
-        return cast_constants(no_weights, offsets and offsets.array(), sum_dtype(products.info))
-
-    return Call(spec, [products], backend, out, constants)
+    """With `flatten`, x is read as rows as long as the weights', whatever its shape."""
+    if flag("flatten", flatten):
+        x = reshape(x, (-1, *operand("weights", weights).info.shape[1:2])).spec.output
+    describe: Callable[..., Call] = inspect.unwrap(fully_connected)
+    return describe(x, weights, bias, activation=activation, out_quant=out_quant, rounding=rounding)

@@ -1,19 +1,160 @@
-"""Depthwise convolution as functions."""
+"""Depthwise convolution."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from dwconv.core.activation import Activation
-from dwconv.core.arguments import choice
-from dwconv.core.depthwise import DepthwiseOptions, parse_options
-from dwconv.core.quantization import QuantizationLike
-from dwconv.core.tensor import Tensor, split
-from dwconv.ops.backends import BACKENDS
-from dwconv.ops.binding import constants_for, describe
-from dwconv.ops.plan import Plan
+from dwconv.core.arguments import choice, flag, integer, per_axis
+from dwconv.core.checks import (
+    LAYOUTS,
+    MAX_QUANTIZED_TAPS,
+    Ending,
+    check_bias,
+    check_result_size,
+    image_axes,
+    parse_ending,
+    product_epilogue,
+    sum_dtype,
+)
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.filters import WEIGHTS_LAYOUTS, Filters, read_filters
+from dwconv.core.geometry import (
+    PADDING_MODES,
+    POINT,
+    Padding,
+    PaddingLike,
+    Window,
+    parse_padding,
+    place_window,
+)
+from dwconv.core.quantization import Quantization, QuantizationLike
+from dwconv.core.tensor import Tensor, TensorInfo
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.depthwise import Depthwise
+from dwconv.ops.call import Call, cached, operand, optional, product_constants
+from dwconv.ops.registry import operator
+from dwconv.ops.spec import ProductSpec, Stages
 
-PaddingLike = str | int | Sequence[int | Sequence[int]]
+
+class DepthwiseOptions(NamedTuple):
+    """The keyword arguments, each checked alone and in one form."""
+
+    stride: tuple[int, ...]
+    padding: tuple[Padding, ...]
+    dilation: tuple[int, ...]
+    depth_multiplier: int | None
+    ceil_mode: bool
+    padding_mode: str
+    layout: str
+    weights_layout: str | None
+    activation: Activation
+    out_quant: Quantization | str | None
+    rounding: str
 
 
+def parse_options(
+    rank: int,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    depth_multiplier: Any,
+    ceil_mode: Any,
+    padding_mode: Any,
+    layout: Any,
+    weights_layout: Any,
+    activation: Any,
+    out_quant: Any,
+    rounding: Any,
+) -> DepthwiseOptions:
+    if weights_layout is not None:
+        choice("weights_layout", weights_layout, WEIGHTS_LAYOUTS[rank])
+    ending = parse_ending(activation, out_quant, rounding, accumulates=True)
+    return DepthwiseOptions(
+        per_axis("stride", stride, rank),
+        parse_padding(padding, rank),
+        per_axis("dilation", dilation, rank),
+        None if depth_multiplier is None else integer("depth_multiplier", depth_multiplier, 1),
+        flag("ceil_mode", ceil_mode),
+        choice("padding_mode", padding_mode, PADDING_MODES),
+        choice("layout", layout, LAYOUTS if rank == 2 else ("NWC", "NCW")),
+        weights_layout,
+        *ending,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class DepthwiseSpec(ProductSpec):
+    takes_views = True
+
+    filters: Filters
+    """How the caller holds the weights."""
+    stage: Depthwise
+    """Over dense buffers."""
+
+    @property
+    def windows(self) -> tuple[Window, Window]:
+        return self.stage.rows, self.stage.columns
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        yield replace(self.stage, source=x, target=y)
+
+
+def depthwise_spec(
+    x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None, options: DepthwiseOptions
+) -> DepthwiseSpec:
+    axes = image_axes(x.shape, options.layout)
+    sizes = dict(zip(axes, x.shape, strict=True))
+    channels = sizes["C"]
+    ending = Ending(options.activation, options.out_quant, options.rounding)
+    epilogue = product_epilogue(x, weights, ending)
+    filters = read_filters(
+        weights.shape, channels, options.layout, options.weights_layout, options.depth_multiplier
+    )
+    height, width, out_channels = filters.shape
+    if bias is not None:
+        check_bias(bias, out_channels, quantized=x.quant is not None)
+
+    def window(name: str, size: int, kernel: int, axis: int) -> Window:
+        stride, dilation, padding = options.stride[axis], options.dilation[axis], options.padding[axis]
+        return place_window(name, size, kernel, stride, dilation, padding, options.ceil_mode)
+
+    rows = window("rows", sizes["H"], height, 0) if "H" in axes else POINT
+    columns = window("columns", sizes["W"], width, -1)
+    shape = tuple({**sizes, "H": rows.out, "W": columns.out, "C": out_channels}[axis] for axis in axes)
+    check_result_size(shape, epilogue.dtype, f"x {x.shape} with this padding")
+
+    weights_quant, out_quant = None, epilogue.quant
+    if x.quant is not None:
+        if height * width > MAX_QUANTIZED_TAPS:
+            raise ArgumentValueError(
+                f"8-bit weights must have at most {MAX_QUANTIZED_TAPS} taps, got {height}x{width}"
+            )
+        weights_quant = filters.quantization(weights)
+        if out_quant is None:
+            out_quant = Quantization.of_accumulators(x.quant.scale, weights_quant.scale, axes.index("C"))
+    output = TensorInfo(shape, epilogue.dtype, out_quant)
+    stage = Depthwise(
+        source=Buffer(x.dtype, math.prod(x.shape)),
+        target=Buffer(output.dtype, math.prod(shape)),
+        input=x,
+        output=output,
+        axes=axes,
+        batch=sizes.get("N", 1),
+        channels=channels,
+        multiplier=out_channels // channels,
+        rows=rows,
+        columns=columns,
+        padding_mode=options.padding_mode,
+        weights_dtype=sum_dtype(x) if x.quant is None else weights.dtype,
+        weights_quant=weights_quant,
+        epilogue=epilogue,
+    )
+    return DepthwiseSpec((x,), output, epilogue, weights.dtype, weights_quant, filters, stage)
+
+
+@operator(layout="channels last")
 def depthwise_conv2d(
     x: Tensor,
     weights: Tensor,
@@ -32,7 +173,7 @@ def depthwise_conv2d(
     rounding: str = "tflite",
     backend: str = "auto",
     out: Tensor | None = None,
-) -> Tensor:
+) -> Call:
     """Cross-correlate each channel of `x` with its own M filters. Output channel = c * M + m.
 
     The weights are packed on every call. `DepthwiseConv2D` packs them once.
@@ -64,9 +205,10 @@ def depthwise_conv2d(
         2, stride, padding, dilation, depth_multiplier, ceil_mode, padding_mode,
         layout, weights_layout, activation, out_quant, rounding,
     )  # fmt: skip
-    return _convolve(x, weights, bias, options, backend, out)
+    return depthwise_call(x, weights, bias, options, backend, out)
 
 
+@operator()
 def depthwise_conv1d(
     x: Tensor,
     weights: Tensor,
@@ -85,7 +227,7 @@ def depthwise_conv1d(
     rounding: str = "tflite",
     backend: str = "auto",
     out: Tensor | None = None,
-) -> Tensor:
+) -> Call:
     """`depthwise_conv2d` along one axis. Only these arguments differ:
 
     Args:
@@ -99,19 +241,18 @@ def depthwise_conv1d(
         1, stride, padding, dilation, depth_multiplier, ceil_mode, padding_mode,
         layout, weights_layout, activation, out_quant, rounding,
     )  # fmt: skip
-    return _convolve(x, weights, bias, options, backend, out)
+    return depthwise_call(x, weights, bias, options, backend, out)
 
 
-def _convolve(
+def depthwise_call(
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None,
     options: DepthwiseOptions,
     backend: str,
     out: Tensor | None,
-) -> Tensor:
-    choice("backend", backend, BACKENDS)
-    values, quant = split("x", x)
-    weights_parts, bias_parts = split("weights", weights), None if bias is None else split("bias", bias)
-    spec = describe((values, quant), weights_parts, bias_parts, options)
-    return Plan(spec, constants_for(spec, weights_parts, bias_parts), backend, values)._run(values, out)
+) -> Call:
+    image, filters, offsets = operand("x", x), operand("weights", weights), optional("bias", bias)
+    spec = cached(depthwise_spec, image.info, filters.info, offsets and offsets.info, options)
+    constants = product_constants(image.info, filters, offsets, spec.filters.arrange)
+    return Call(spec, [image], backend, out, constants)

@@ -1,22 +1,133 @@
-"""Operators on single elements, and concatenation."""
+"""Activation and arithmetic."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dwconv.core.activation import Activation
-from dwconv.core.arguments import axis_of, choice, number
-from dwconv.core.checks import Ending, parse_ending, refuse_bfloat16
+from dwconv.core.activation import IDENTITY, Activation
+from dwconv.core.arguments import choice, number
+from dwconv.core.checks import (
+    BYTES,
+    FLOATS,
+    Ending,
+    check_operand,
+    check_result_size,
+    epilogue_of,
+    parse_ending,
+    refuse_bfloat16,
+)
+from dwconv.core.epilogue import Epilogue, scaled_by
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
-from dwconv.core.operators.concatenation import concatenate_spec
-from dwconv.core.operators.elementwise import activation_spec, arithmetic_spec
-from dwconv.core.quantization import QuantizationLike
-from dwconv.core.tensor import Tensor
-from dwconv.ops.call import Call, Operand, cached, operand, operator
+from dwconv.core.quantization import INTEGER_RANGES, Quantization, QuantizationLike, as_target
+from dwconv.core.rounding import PROFILES, fixed_point
+from dwconv.core.tensor import Tensor, TensorInfo
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.stages import Alignment, Finish, broadcast_map, flat_map
+from dwconv.ops.call import Call, Operand, cached, operand
+from dwconv.ops.registry import operator
+from dwconv.ops.spec import Spec, Stages
+
+MAX_BROADCAST_AXES = 12
+_ALIGNMENT_BITS = 20
 
 
-@operator
+@dataclass(frozen=True, eq=False)
+class ActivationSpec(Spec):
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        if self.input.quant is None:
+            yield flat_map("value", x, y, Finish(self.epilogue))
+        else:
+            yield flat_map("table", x, y, numbers=self.byte_table(self.input))
+
+
+def activation_spec(x: TensorInfo, ending: Ending) -> ActivationSpec:
+    function = ending.activation
+    check_operand("x", x)
+    if x.quant is not None and function.bounds is None and function.quant is None:
+        before = as_target("quantized x", x.quant)
+        ending = ending._replace(
+            activation=Activation(function.name, a=function.a, b=function.b, quant=before)
+        )
+    epilogue = epilogue_of(x, ending, x.quant)
+    return ActivationSpec((x,), TensorInfo(x.shape, x.dtype, epilogue.quant), epilogue)
+
+
+@dataclass(frozen=True, eq=False)
+class ArithmeticSpec(Spec):
+    operation: str
+    """One of "add", "subtract" and "multiply"."""
+    saturates: bool
+    """Of plain integers."""
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        sources = [(buffer, info.shape) for buffer, info in zip((x, *others), self.inputs, strict=True)]
+        a, b = (info.quant for info in self.inputs)
+        if y.dtype.kind == "f":
+            yield broadcast_map(self.operation, sources, y, Finish(self.epilogue))
+        elif a is None or b is None:
+            yield broadcast_map("saturating_" * self.saturates + self.operation, sources, y)
+        elif self.operation == "multiply":
+            finish = Finish(
+                self.epilogue, scaled_by(self.epilogue, self.multiplier(a.exact_scale * b.exact_scale))
+            )
+            yield broadcast_map("centred_multiply", sources, y, finish, (a.zero_point, b.zero_point))
+        else:
+            common = 2 * max(float(a.scale), float(b.scale)) or 1.0
+            sign = -1 if self.operation == "subtract" else 1
+            numbers = (*self._alignment(a, common, 1), *self._alignment(b, common, sign))
+            finish = Finish(
+                self.epilogue, scaled_by(self.epilogue, self.multiplier(common / 2**_ALIGNMENT_BITS))
+            )
+            yield broadcast_map("aligned_add", sources, y, finish, numbers)
+
+    def _alignment(self, quant: Quantization, common: float, sign: int) -> Alignment:
+        """X * 2**20 * scale / common, with the mantissa in two parts so that int32 holds every product."""
+        mantissa, exponent = map(int, fixed_point(np.asarray(quant.exact_scale / common)))
+        shift, twice = -exponent, PROFILES[self.epilogue.rounding].rule != "single"
+        nudge, away = 2**10 * (twice or shift == 0), -(twice and shift > 0)
+        high, low = divmod(mantissa, 2**11)
+        return Alignment(quant.zero_point, high, low, nudge, (1 << shift) >> 1, away, shift, sign)
+
+
+def arithmetic_spec(
+    operation: str, a: TensorInfo, b: TensorInfo, saturates: bool, ending: Ending
+) -> ArithmeticSpec:
+    refuse_bfloat16("a", a)
+    refuse_bfloat16("b", b)
+    if (a.quant is None) != (b.quant is None):
+        raise ArgumentTypeError("a and b must both be QTensors or both be plain arrays, got one of each")
+    if a.dtype != b.dtype:
+        raise ArgumentTypeError(f"a and b must have one dtype, got {a.dtype} and {b.dtype}")
+    if max(len(a.shape), len(b.shape)) > MAX_BROADCAST_AXES:
+        raise ArgumentValueError(
+            f"a and b must have at most {MAX_BROADCAST_AXES} axes, got shapes {a.shape} and {b.shape}"
+        )
+    try:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+    except ValueError:
+        raise ArgumentValueError(f"a and b must broadcast, got shapes {a.shape} and {b.shape}") from None
+    check_result_size(shape, a.dtype, f"a {a.shape} with b {b.shape}")
+    if a.quant is None and a.dtype not in FLOATS:
+        if a.dtype not in INTEGER_RANGES:
+            raise ArgumentTypeError(
+                f"a and b must be float16, float32, float64, uint8, int8, int16 or int32, got {a.dtype}"
+            )
+        if ending.activation != IDENTITY or ending.out_quant is not None:
+            raise ArgumentValueError(
+                f"activation and out_quant must be None for plain {a.dtype}"
+                + ": wrap quantized values as QTensors" * (a.dtype in BYTES)
+            )
+        epilogue = Epilogue(a.dtype, IDENTITY)
+    elif not saturates:
+        raise ArgumentValueError("overflow must be 'saturate' unless a and b are plain integers, got 'wrap'")
+    else:
+        check_operand("b", b)
+        epilogue = epilogue_of(a, ending, name="a")
+    return ArithmeticSpec((a, b), TensorInfo(shape, a.dtype, epilogue.quant), epilogue, operation, saturates)
+
+
+@operator(elementwise=True)
 def activation(
     x: Tensor,
     function: str | Activation,
@@ -31,7 +142,7 @@ def activation(
     return Call(cached(activation_spec, values.info, ending), [values], backend, out)
 
 
-@operator
+@operator(elementwise=True)
 def add(
     a: Tensor,
     b: Tensor,
@@ -50,7 +161,7 @@ def add(
     return _arithmetic("add", a, b, overflow, parse_ending(activation, out_quant, rounding), backend, out)
 
 
-@operator
+@operator(elementwise=True)
 def subtract(
     a: Tensor,
     b: Tensor,
@@ -68,7 +179,7 @@ def subtract(
     )
 
 
-@operator
+@operator(elementwise=True)
 def multiply(
     a: Tensor,
     b: Tensor,
@@ -114,25 +225,3 @@ def number_like(name: str, value: float, other: Operand) -> Operand:
         value = number(name, value)
     with np.errstate(over="ignore"):
         return operand(name, np.asarray(value, dtype))
-
-
-@operator
-def concatenate(
-    tensors: Sequence[Tensor],
-    axis: int,
-    *,
-    out_quant: QuantizationLike | None = None,
-    rounding: str = "tflite",
-    backend: str = "auto",
-    out: Tensor | None = None,
-) -> Call:
-    """Tensors of one dtype, joined along `axis`. QTensors that differ in quantization need `out_quant`."""
-    if not isinstance(tensors, (list, tuple)):
-        raise ArgumentTypeError(f"tensors must be a list or a tuple, got {type(tensors).__name__}")
-    if not tensors:
-        raise ArgumentValueError("tensors must hold at least one tensor, got none")
-    parts = [operand(f"tensors[{index}]", tensor) for index, tensor in enumerate(tensors)]
-    for part in parts:
-        refuse_bfloat16(part.name, part.info)
-    options = (axis_of("axis", axis, parts[0].info.shape), parse_ending(None, out_quant, rounding))
-    return Call(cached(concatenate_spec, tuple(part.info for part in parts), *options), parts, backend, out)

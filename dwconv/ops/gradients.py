@@ -1,21 +1,139 @@
-"""The gradients of `depthwise_conv2d`."""
+"""The gradients of a depthwise convolution."""
 
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.activation import IDENTITY
 from dwconv.core.arguments import choice, integer, is_sequence
-from dwconv.core.backend import Constants
-from dwconv.core.depthwise import DepthwiseOptions, DepthwiseSpec, parse_options
-from dwconv.core.errors import ArgumentTypeError
-from dwconv.core.operators.gradients import GradInputSpec, as_convolution, grad_input_spec, grad_weights_spec
-from dwconv.core.tensor import Array, Tensor, placed
+from dwconv.core.epilogue import Epilogue
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.filters import Filters
+from dwconv.core.geometry import PaddingLike
+from dwconv.core.tensor import Array, Tensor, TensorInfo, is_float, on_host, placed
+from dwconv.ir.buffers import Buffer, Constants, fixed
+from dwconv.ir.depthwise import Depthwise
+from dwconv.ir.stages import GradInput, GradWeights, Map, Sliding, Transpose, View
 from dwconv.ops.backends import BACKENDS
-from dwconv.ops.binding import constants_for
-from dwconv.ops.call import Call, cached, operand, operator, register
-from dwconv.ops.depthwise import PaddingLike
-from dwconv.ops.plan import target_of
+from dwconv.ops.call import Call, cached, cast_constants, operand
+from dwconv.ops.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_spec, parse_options
+from dwconv.ops.prepared import target_of
+from dwconv.ops.registry import operator, register
+from dwconv.ops.spec import Spec, Stages
+
+_SLACK = 64
+"""After the weights, so that a last vector of channels can be loaded whole."""
+
+
+@dataclass(frozen=True, eq=False)
+class _GradientSpec(Spec):
+    forward: Depthwise
+    filters: Filters
+
+    @property
+    def sliding(self) -> Sliding:
+        stage = self.forward
+        return Sliding(
+            stage.batch, stage.channels, stage.multiplier, stage.rows, stage.columns, stage.axes[-1] == "C"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GradInputSpec(_GradientSpec):
+    """Its constants are those of the convolution."""
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        size = math.prod(self.filters.shape) + _SLACK
+        yield GradInput(self.sliding, x, Buffer(self.forward.sum_dtype, size, self._weights), y)
+
+    def _weights(self, constants: Constants) -> NDArray[Any]:
+        by_copy = constants.weights.reshape(-1, self.forward.channels, self.forward.multiplier).swapaxes(1, 2)
+        return np.concatenate([by_copy.ravel(), np.zeros(_SLACK, by_copy.dtype)])
+
+
+@dataclass(frozen=True, eq=False)
+class GradWeightsSpec(_GradientSpec):
+    """The result is flat: the weights' gradient in their own order, then the bias's."""
+
+    weights_shape: tuple[int, ...]
+
+    @property
+    def results(self) -> tuple[TensorInfo, TensorInfo]:
+        dtype = self.output.dtype
+        return TensorInfo(self.weights_shape, dtype), TensorInfo((self.forward.out_channels,), dtype)
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        spec, sliding = self.forward, self.sliding
+        if not x.size:
+            yield Map("copy", (y.size,), (View(fixed(np.zeros(y.size, y.dtype)), (1,)),), View(y, (1,)))
+            return
+        taps, channels_first = spec.rows.kernel * spec.columns.kernel, self.filters.axes.startswith("O")
+        by_tap = Buffer(y.dtype, y.size) if channels_first else y
+        by_copy = Buffer(y.dtype, y.size) if spec.multiplier > 1 else by_tap
+        yield GradWeights(sliding, x, others[0], by_copy)
+        if by_copy is not by_tap:
+            yield Transpose(taps + 1, spec.multiplier, spec.channels, by_copy, by_tap)
+        if channels_first:
+            yield Transpose(1, taps, spec.out_channels, by_tap, y)
+            start = taps * spec.out_channels
+            yield Map("copy", (spec.out_channels,), (View(by_tap, (1,), start),), View(y, (1,), start))
+
+
+def _forward(
+    x: TensorInfo, weights: TensorInfo, gradient: TensorInfo, options: DepthwiseOptions
+) -> DepthwiseSpec:
+    if not is_float(gradient.dtype):
+        raise ArgumentTypeError(
+            f"grad_output must be floats, got {'a QTensor' if gradient.quant else gradient.dtype}"
+        )
+    if x.dtype != gradient.dtype:
+        raise ArgumentTypeError(f"x and grad_output must have one dtype, got {x.dtype} and {gradient.dtype}")
+    forward = depthwise_spec(x, weights, None, options)
+    if gradient.shape != forward.output.shape:
+        raise ArgumentValueError(
+            f"grad_output must have the shape {forward.output.shape} that x {x.shape} gives "
+            f"with weights {weights.shape} and these options, got {gradient.shape}"
+        )
+    return forward
+
+
+def grad_input_spec(
+    gradient: TensorInfo, weights: TensorInfo, shape: tuple[int, ...], options: DepthwiseOptions
+) -> GradInputSpec:
+    x = TensorInfo(shape, gradient.dtype)
+    forward = _forward(x, weights, gradient, options)
+    return GradInputSpec((gradient,), x, Epilogue(x.dtype, IDENTITY), forward.stage, forward.filters)
+
+
+def grad_weights_spec(
+    x: TensorInfo, gradient: TensorInfo, shape: tuple[int, ...], options: DepthwiseOptions
+) -> GradWeightsSpec:
+    forward = _forward(x, TensorInfo(shape, np.float32), gradient, options)
+    result = TensorInfo((math.prod(shape) + forward.stage.out_channels,), forward.stage.sum_dtype)
+    epilogue = Epilogue(result.dtype, IDENTITY)
+    return GradWeightsSpec((x, gradient), result, epilogue, forward.stage, forward.filters, shape)
+
+
+def as_convolution(spec: GradInputSpec, options: DepthwiseOptions) -> DepthwiseSpec | None:
+    """Without a stride or a multiplier, the input's gradient is a convolution with the weights reversed."""
+    forward = spec.forward
+    windows = (forward.rows, forward.columns)
+    padding = tuple((axis.span - 1 - axis.before, axis.size + axis.before - axis.out) for axis in windows)
+    if (
+        forward.multiplier > 1
+        or any(axis.stride > 1 for axis in windows)
+        or not 0 <= np.min(padding) <= np.max(padding) <= 2**20
+    ):
+        return None
+    reversed_options = options._replace(padding=padding, ceil_mode=False, weights_layout="tflite")
+    return depthwise_spec(
+        spec.input, TensorInfo((1, *forward.weights_shape), forward.sum_dtype), None, reversed_options
+    )
 
 
 def _options(
@@ -39,7 +157,7 @@ def _shape(name: str, shape: Any) -> tuple[int, ...]:
     return tuple([integer(name, size, 0, 2**63 - 1) for size in shape])
 
 
-@operator
+@operator(in_graphs=False)
 def depthwise_conv2d_grad_input(
     grad_output: Tensor,
     weights: Tensor,
@@ -74,7 +192,7 @@ def depthwise_conv2d_grad_input(
 
 
 def grad_input_constants(spec: GradInputSpec, convolution: DepthwiseSpec | None, weights: Array) -> Constants:
-    given = constants_for(spec.forward, (weights, None), None)
+    given = cast_constants(spec.filters.arrange(on_host(weights)), None, spec.forward.sum_dtype)
     return given if convolution is None else Constants(given.weights[::-1, ::-1], given.bias)
 
 
@@ -115,7 +233,7 @@ def depthwise_conv2d_grad_weights(*args: Any, **options: Any) -> tuple[Tensor, T
     weights, bias = call.spec.results
     for array, info in zip(out or (), (weights, bias), strict=False):
         target_of(array, info, placed(*(item.array() for item in call.inputs)))
-    both, count = call.prepare()[1](), math.prod(weights.shape)
+    both, count = call.run(), math.prod(weights.shape)
     results = both[:count].reshape(weights.shape), both[count:]
     if out is None:
         return results
@@ -123,4 +241,4 @@ def depthwise_conv2d_grad_weights(*args: Any, **options: Any) -> tuple[Tensor, T
     return out[0], out[1]
 
 
-register(depthwise_conv2d_grad_weights, _describe_grad_weights, tuple[Tensor, Tensor])
+register(depthwise_conv2d_grad_weights, _describe_grad_weights, tuple[Tensor, Tensor], in_graphs=False)

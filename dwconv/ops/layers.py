@@ -1,18 +1,25 @@
-"""Depthwise convolution as layers, which pack their weights once."""
+"""Operators with weights as layers, which pack them once."""
 
-from collections.abc import Callable, Hashable
-from typing import Any
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any, ClassVar
 
-from dwconv.core.backend import Constants
+from dwconv.core.arguments import choice
 from dwconv.core.cache import BoundedCache
+from dwconv.core.checks import LAYOUTS, parse_ending
+from dwconv.core.errors import ArgumentTypeError
+from dwconv.core.pickles import Pickled
 from dwconv.core.tensor import Array, Tensor, TensorInfo, join, on_host, split
-from dwconv.ops.binding import Parts, constants_for, describe
-from dwconv.ops.depthwise import depthwise_conv1d, depthwise_conv2d
-from dwconv.ops.options import read_options
-from dwconv.ops.plan import Plan
+from dwconv.ir.buffers import Constants
+from dwconv.ops.backends import BACKENDS
+from dwconv.ops.convolution import Convolving
+from dwconv.ops.depthwise import parse_options
+from dwconv.ops.prepared import Prepared
+from dwconv.ops.registry import OPERATORS
 from dwconv.runtime.system import in_forked_child
 
-# Part of every plan's key: a forked child chooses its backend again, since it cannot use OpenCL.
+# This is part of every plan's key. A forked child chooses its backend again, since it cannot use OpenCL.
 _forks = 0
 
 
@@ -24,16 +31,30 @@ def _count_fork() -> None:
 in_forked_child(_count_fork)
 
 
-class _DepthwiseLayer:
-    _operator: Callable[..., Any]
+class _Layer(Pickled, ABC):
+    _operator: ClassVar[str]
 
     def __init__(self, weights: Tensor, bias: Tensor | None = None, **options: Any) -> None:
-        self._options, self._backend = read_options(type(self)._operator, options)
+        describe: Any = OPERATORS[self._operator].describe
+        self._describe = describe
+        defaults = {name: value for name, value in describe.__kwdefaults__.items() if name != "out"}
+        if unknown := options.keys() - defaults.keys():
+            raise ArgumentTypeError(
+                f"options must be among {', '.join(defaults)}; got {', '.join(sorted(unknown))}"
+            )
+        options = defaults | options
+        self._backend = choice("backend", options.pop("backend"), BACKENDS)
+        self._check(**options)
+        self._options = copy.deepcopy(options)
         self._weights = _own("weights", weights)
         self._bias = None if bias is None else _own("bias", bias)
-        self._plans: BoundedCache[tuple[Any, ...], Plan] = BoundedCache(64)
-        self._last_plan: Plan | None = None
+        self._plans: BoundedCache[tuple[Any, ...], Prepared] = BoundedCache(64)
+        self._last_plan: Prepared | None = None
         self._constants: BoundedCache[Hashable, Constants] = BoundedCache(8)
+
+    @abstractmethod
+    def _check(self, **options: Any) -> None:
+        """Raises for an option that is wrong whatever the input is."""
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         plan = self._last_plan
@@ -41,57 +62,75 @@ class _DepthwiseLayer:
             return result
         values, quant = split("x", x)
         key = (values.shape, values.dtype, quant, type(values), _forks)
-        plan = self._plans.get(key) or self._plans.add(key, self._plan((values, quant), values))
+        plan = self._plans.get(key) or self._plans.add(key, self._prepare(join(values, quant), values))
         self._last_plan = plan
-        return plan._run(values, out)
+        return plan._run(out, values)
 
-    def prepare(self, info: TensorInfo | Tensor) -> Plan:
+    def prepare(self, info: TensorInfo | Tensor) -> Prepared:
         """Compile and pack now. Given a tensor, it prepares for that tensor's strides and device too."""
-        if isinstance(info, TensorInfo):
-            return self._plan((info, info.quant), None)
-        values, quant = split("info", info)
-        return self._plan((values, quant), values)
+        return self._prepare(info, None if isinstance(info, TensorInfo) else split("info", info)[0])
 
-    def _plan(self, x: Parts, example: Array | None) -> Plan:
-        spec = describe(x, self._weights, self._bias, self._options)
-        key = (spec.filters, spec.sum_dtype)
-        constants = self._constants.get(key) or self._constants.add(
-            key, constants_for(spec, self._weights, self._bias)
-        )
-        return Plan(spec, constants, self._backend, example)
+    def _prepare(self, x: TensorInfo | Tensor, example: Array | None) -> Prepared:
+        call = self._describe(x, self._weights, self._bias, **self._options)
+        # The input's type decides that of the weights, and its channels how depthwise ones are read.
+        key = (call.spec.input.dtype, getattr(call.spec, "filters", None))
+        if (constants := self._constants.get(key)) is None:
+            given = call.constants()
+            constants = self._constants.add(key, Constants(given.weights, given.bias, shared=True))
+        return Prepared(call.spec, constants, self._backend, example)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The constructor's arguments, so that a pickle outlives changes to what a layer holds."""
-        options = self._options._asdict() | {"backend": self._backend}
-        if isinstance(rule := self._options.padding[0], str):
-            options["padding"] = rule
-        return {"weights": join(*self._weights), "bias": self._bias and join(*self._bias), **options}
+    def _arguments(self) -> dict[str, Any]:
+        return {"weights": self._weights, "bias": self._bias, "backend": self._backend, **self._options}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        _DepthwiseLayer.__init__(self, **state)
+    def _restore(self, **arguments: Any) -> None:
+        _Layer.__init__(self, **arguments)
 
     def __repr__(self) -> str:
-        weights = self._weights[0]
-        return (
-            f"{type(self).__name__}(weights={weights.dtype}{list(weights.shape)}, backend={self._backend!r})"
-        )
+        weights = f"{self._weights.dtype}{list(self._weights.shape)}"
+        return f"{type(self).__name__}(weights={weights}, backend={self._backend!r})"
 
 
-class DepthwiseConv2D(_DepthwiseLayer):
+class DepthwiseConv2D(_Layer, home="dwconv"):
     """`depthwise_conv2d` with its own copy of the weights. It takes the same options, and pickles.
 
     `layer(x, out=None)` prepares on the first use of each shape.
     """
 
-    _operator = depthwise_conv2d
+    _operator = "depthwise_conv2d"
+
+    def _check(self, **options: Any) -> None:
+        parse_options(2, **options)
 
 
-class DepthwiseConv1D(_DepthwiseLayer):
+class DepthwiseConv1D(_Layer, home="dwconv"):
     """`depthwise_conv1d` with its own copy of the weights. It takes the same options, and pickles."""
 
-    _operator = depthwise_conv1d
+    _operator = "depthwise_conv1d"
+
+    def _check(self, **options: Any) -> None:
+        parse_options(1, **options)
 
 
-def _own(name: str, tensor: Tensor) -> Parts:
+class Conv2D(_Layer, home="dwconv"):
+    """`conv2d` with its own copy of the weights. It takes the same options, and pickles."""
+
+    _operator = "conv2d"
+
+    def _check(self, **options: Any) -> None:
+        Convolving.of(*(options.pop(name) for name in Convolving._fields))
+        choice("layout", options.pop("layout"), LAYOUTS)
+        parse_ending(**options, accumulates=True)
+
+
+class FullyConnected(_Layer, home="dwconv"):
+    """`fully_connected` with its own copy of the weights. It takes the same options, and pickles."""
+
+    _operator = "fully_connected"
+
+    def _check(self, **options: Any) -> None:
+        parse_ending(**options, accumulates=True)
+
+
+def _own(name: str, tensor: Tensor) -> Tensor:
     values, quant = split(name, tensor)
-    return on_host(values).copy(), quant
+    return join(on_host(values).copy(), quant)

@@ -1,29 +1,158 @@
-"""The normalizing operators."""
+"""Batch normalization, and local response normalization."""
 
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.activation import Activation
-from dwconv.core.arguments import axis_of, choice, flag, integer, number
-from dwconv.core.backend import Constants
-from dwconv.core.checks import LAYOUTS, parse_ending
-from dwconv.core.errors import ArgumentValueError
-from dwconv.core.operators.normalization import (
-    EVEN_CONVENTIONS,
-    RESPONSE_WINDOWS,
-    Response,
-    batch_norm_spec,
-    local_response_spec,
-)
-from dwconv.core.operators.softmax import softmax_spec
-from dwconv.core.quantization import QuantizationLike
-from dwconv.core.tensor import Tensor, on_host
-from dwconv.ops.call import Call, Operand, cached, operand, operator, optional
+from dwconv.core.activation import IDENTITY, Activation
+from dwconv.core.arguments import choice, flag, integer, number
+from dwconv.core.checks import LAYOUTS, Ending, epilogue_of, parse_ending, real_dtype, refuse_bfloat16
+from dwconv.core.epilogue import Epilogue
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.quantization import INTEGER_RANGES, Quantization, QuantizationLike, as_target
+from dwconv.core.tensor import Tensor, TensorInfo, on_host
+from dwconv.ir.buffers import Buffer, Constants
+from dwconv.ir.stages import Taps, Windowed, broadcast_map
+from dwconv.ops.call import Call, Operand, cached, operand, optional
+from dwconv.ops.registry import operator
+from dwconv.ops.spec import Image, Spec, Stages, around
+
+RESPONSE_WINDOWS = ("cross_map", "in_map_1d", "in_map_2d")
+EVEN_CONVENTIONS = ("onnx", "torch", "acl")
+_LONG_ROW = 1024
 
 
-@operator
+@dataclass(frozen=True, eq=False)
+class BatchNormSpec(Spec):
+    """gamma * (x - mean) / deviation + beta. The weights are (mean, deviation, gamma), and the bias beta."""
+
+    axis: int
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        outer, channels, inner = around(self.input.shape, self.axis)
+        # Short rows would leave vectors part empty, so the terms are written out for several at once.
+        spread = inner if inner < _LONG_ROW // 4 and outer > 1 else 1
+        repeats = 1
+        if spread == inner:
+            most = max(_LONG_ROW // (channels * inner), 1)
+            repeats = max(count for count in range(1, most + 1) if outer % count == 0)
+        row = repeats * channels * spread
+        terms = [
+            Buffer(real_dtype(x.dtype), row, partial(self._term, index, spread, repeats))
+            for index in range(3)
+        ]
+        sources = [(x, (outer // repeats, row, inner // spread)), *((term, (row, 1)) for term in terms)]
+        yield broadcast_map("affine", sources, y, self.finish_reals)
+
+    def _term(self, index: int, spread: int, repeats: int, constants: Constants) -> NDArray[Any]:
+        """The result as a line through a centre that float32 holds, so that a steep one loses nothing."""
+        (mean, deviation, gamma), quant, work = constants.weights, self.x_quant, real_dtype(self.input.dtype)
+        with np.errstate(all="ignore"):
+            gain, scale = gamma / deviation, np.float64(quant.scale)
+            if self.input.quant is None:
+                centre = mean.astype(work)
+            else:
+                crossing = np.nan_to_num((mean - constants.bias / gain) / scale) + quant.zero_point
+                centre = np.clip(np.rint(crossing), *INTEGER_RANGES[self.input.dtype])
+            offset = (centre - quant.zero_point) * scale - mean
+            at_centre = constants.bias + np.where(np.isfinite(offset) & (offset != 0), offset * gain, 0)
+            terms = np.array([centre, gain * self.rescaling, at_centre * self.steps_per_unit])
+            if self.input.quant is not None:
+                terms = np.clip(np.nan_to_num(terms), -(2.0**100), 2.0**100)
+            return np.tile(terms[index].astype(work).repeat(spread), repeats)
+
+
+def batch_norm_spec(
+    x: TensorInfo, statistics: tuple[tuple[str, TensorInfo], ...], layout: str, ending: Ending
+) -> BatchNormSpec:
+    epilogue = epilogue_of(x, ending)
+    if not 2 <= len(x.shape) <= 4:
+        raise ArgumentValueError(
+            f"x must have axes ({', '.join(layout)}), ({', '.join(layout[1:])}) or (N, C), "
+            f"got shape {x.shape}"
+        )
+    axis = 1 if len(x.shape) == 2 else layout[-len(x.shape) :].index("C")
+    for name, info in statistics:
+        refuse_bfloat16(name, info)
+        if info.quant is not None or info.dtype.kind not in "iuf":
+            raise ArgumentTypeError(f"{name} must be floats, got {'a QTensor' if info.quant else info.dtype}")
+        if info.shape != (x.shape[axis],):
+            raise ArgumentValueError(
+                f"{name} must have shape ({x.shape[axis]},), one per channel of x {x.shape} "
+                f"in layout {layout!r}; got {info.shape}"
+            )
+    return BatchNormSpec((x,), TensorInfo(x.shape, x.dtype, epilogue.quant), epilogue, axis)
+
+
+class Response(NamedTuple):
+    """The arguments of a local response normalization, each checked alone."""
+
+    size: int
+    alpha: float
+    beta: float
+    kappa: float
+    scaled: bool
+    window: str
+    even: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class LocalResponseSpec(Spec):
+    image: Image
+    response: Response
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        image, (size, alpha, beta, kappa, scaled, window, even) = self.image, self.response
+        before, after = (
+            size // 2 - (even == "onnx" and size % 2 == 0),
+            size // 2 - (even == "torch" and size % 2 == 0),
+        )
+
+        def along(length: int, slides: bool = True) -> Taps:
+            centres = np.arange(length)
+            first = np.maximum(centres - before * slides, 0)
+            count = np.minimum(centres + after * slides + 1, length) - first
+            return Taps(length, first, count, np.ones((length, 1)))
+
+        outer, inner = image.outer_and_inner
+        pixels = image.rows * image.columns
+        if window != "cross_map":
+            rows, columns = along(image.rows, window == "in_map_2d"), along(image.columns)
+        elif image.channels_last:
+            outer, rows, columns, inner = outer * pixels, along(1), along(image.channels), 1
+        else:
+            outer, rows, columns, inner = image.batch, along(image.channels), along(1), pixels
+        coefficient = alpha / size ** (2 if window == "in_map_2d" else 1) if scaled else alpha
+        quant = self.x_quant
+        yield Windowed(
+            "normalize", outer, rows, columns, inner, x, y, self.finish_reals, quant.zero_point,
+            self.rescaling, kappa, coefficient * float(quant.scale) ** 2, beta,
+        )  # fmt: skip
+
+
+def local_response_spec(x: TensorInfo, response: Response, layout: str, ending: Ending) -> LocalResponseSpec:
+    if response.size % 2 == 0 and response.even is None:
+        raise ArgumentValueError(
+            f"size {response.size} is even, so even must name a convention: 'onnx' (the extra tap is above), "
+            "'torch' (below) or 'acl' (one on each side); got None"
+        )
+    if x.quant is not None and x.dtype == np.int16:
+        out_quant = ending.out_quant or as_target("without out_quant, x", x.quant)
+        assert isinstance(out_quant, Quantization)
+        if x.quant.axis is not None:
+            raise ArgumentValueError(f"x must have one scale and zero point, got {x.quant}")
+        out_quant.check_fits((), x.dtype, "out_quant's zero point")
+        epilogue = Epilogue(x.dtype, IDENTITY, out_quant, ending.rounding)
+    else:
+        epilogue = epilogue_of(x, ending, x.quant)
+    output = TensorInfo(x.shape, x.dtype, epilogue.quant)
+    return LocalResponseSpec((x,), output, epilogue, Image.of(x, layout), response)
+
+
+@operator(layout="images")
 def local_response_norm(
     x: Tensor,
     size: int = 5,
@@ -62,7 +191,7 @@ def local_response_norm(
     return Call(spec, [image], backend, out)
 
 
-@operator
+@operator(in_place=True, layout="images")
 def batch_norm(
     x: Tensor,
     mean: Tensor,
@@ -96,7 +225,7 @@ def batch_norm(
     return Call(cached(batch_norm_spec, image.info, statistics, *options), [image], backend, out, constants)
 
 
-@operator
+@operator(in_place=True, layout="images")
 def normalize_planar_yuv(
     x: Tensor,
     mean: Tensor,
@@ -125,24 +254,3 @@ def normalize_planar_yuv(
 
 def _floats(statistic: Operand) -> NDArray[Any]:
     return on_host(statistic.array()).astype(np.float64)
-
-
-@operator
-def softmax(
-    x: Tensor,
-    axis: int = -1,
-    *,
-    beta: float = 1.0,
-    out_quant: QuantizationLike | None = None,
-    rounding: str = "tflite",
-    backend: str = "auto",
-    out: Tensor | None = None,
-) -> Call:
-    """exp(beta * x), divided by its sum along `axis`. An 8-bit result has steps of 1/256 by default."""
-    logits = operand("x", x)
-    options = (
-        axis_of("axis", axis, logits.info.shape),
-        number("beta", beta, 0),
-        parse_ending(None, out_quant, rounding),
-    )
-    return Call(cached(softmax_spec, logits.info, *options), [logits], backend, out)

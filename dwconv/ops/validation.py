@@ -5,12 +5,13 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
+from dwconv.core.arguments import choice
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
-from dwconv.core.tensor import Tensor, TensorInfo, split
-from dwconv.ops.binding import Parts, describe
-from dwconv.ops.call import DESCRIBERS
-from dwconv.ops.options import RANKS, read_options
-from dwconv.ops.plan import check_out
+from dwconv.core.tensor import Tensor, TensorInfo
+from dwconv.ops.backends import BACKENDS
+from dwconv.ops.call import Call, operand
+from dwconv.ops.prepared import check_out
+from dwconv.ops.registry import OPERATORS
 
 
 def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, **options: Any) -> Any:
@@ -20,39 +21,27 @@ def validate(op: Callable[..., Any] | str, *infos: TensorInfo | Tensor | None, *
     `op` is an operator or its name. Each tensor, `out` included, is a TensorInfo or the tensor itself.
     Only shapes, types and quantization are looked at, never values.
     """
-    operator = _find(op)
+    function, describe = _find(op)
     try:
-        arguments = inspect.signature(operator).bind(*infos, **options).arguments
+        arguments = inspect.signature(function).bind(*infos, **options).arguments
     except TypeError as error:
-        raise ArgumentTypeError(f"{operator.__name__}: {error}") from None
-    out = arguments.get("out")
-    if operator in DESCRIBERS:
-        spec = DESCRIBERS[operator](**arguments).spec
-        result = getattr(spec, "results", spec.output)
-    else:
-        x, weights = (_parts(name, arguments.pop(name)) for name in ("x", "weights"))
-        bias = arguments.pop("bias", None)
-        arguments.pop("out", None)
-        parsed, _ = read_options(operator, arguments)
-        result = describe(x, weights, None if bias is None else _parts("bias", bias), parsed).output
+        raise ArgumentTypeError(f"{function.__name__}: {error}") from None
+    call, out = describe(**arguments), arguments.get("out")
+    choice("backend", call.backend, BACKENDS)
+    result = getattr(call.spec, "results", call.spec.output)
     if out is not None:
         for tensor, info in zip(out, result, strict=True) if isinstance(result, tuple) else [(out, result)]:
-            check_out(*_parts("out", tensor), info)
+            given = operand("out", tensor).info
+            check_out(given, given.quant, info)
     return result
 
 
-def _find(op: Any) -> Callable[..., Any]:
-    operators = [*RANKS, *DESCRIBERS]
-    for operator in operators:
-        if (
-            op == operator.__name__
-            if isinstance(op, str)
-            else operator is op or operator is getattr(op, "__wrapped__", None)
-        ):
-            return operator
-    names = ", ".join(operator.__name__ for operator in operators)
+def _find(op: Any) -> tuple[Callable[..., Any], Callable[..., Call]]:
+    """The public function and its signature. `op` may also be that function with a backend bound."""
+    found = OPERATORS.get(op if isinstance(op, str) else getattr(op, "__name__", ""))
+    if found and found.function and found.describe:
+        is_ours = isinstance(op, str) or found.function in (op, getattr(op, "__wrapped__", None))
+        if is_ours:
+            return found.function, found.describe
+    names = ", ".join(name for name, each in OPERATORS.items() if each.function)
     raise ArgumentValueError(f"op must be a dwconv operator or its name ({names}), got {reprlib.repr(op)}")
-
-
-def _parts(name: str, tensor: TensorInfo | Tensor) -> Parts:
-    return (tensor, tensor.quant) if isinstance(tensor, TensorInfo) else split(name, tensor)

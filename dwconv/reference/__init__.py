@@ -1,58 +1,14 @@
 """The operators in plain NumPy: slow, simple, and what the kernels are tested against."""
 
-from dwconv.ops import conversion as _conversion
-from dwconv.ops import convolution as _convolution
-from dwconv.ops import depthwise as _depthwise
-from dwconv.ops import elementwise as _elementwise
-from dwconv.ops import gradients as _gradients
-from dwconv.ops import normalization as _normalization
-from dwconv.ops import spatial as _spatial
-from dwconv.ops.backends import with_backend as _with_backend
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
-activation = _with_backend(_elementwise.activation, "reference")
-add = _with_backend(_elementwise.add, "reference")
-batch_norm = _with_backend(_normalization.batch_norm, "reference")
-concatenate = _with_backend(_elementwise.concatenate, "reference")
-conv2d = _with_backend(_convolution.conv2d, "reference")
-depthwise_conv1d = _with_backend(_depthwise.depthwise_conv1d, "reference")
-depthwise_conv2d = _with_backend(_depthwise.depthwise_conv2d, "reference")
-depthwise_conv2d_grad_input = _with_backend(_gradients.depthwise_conv2d_grad_input, "reference")
-depthwise_conv2d_grad_weights = _with_backend(_gradients.depthwise_conv2d_grad_weights, "reference")
-fully_connected = _with_backend(_convolution.fully_connected, "reference")
-local_response_norm = _with_backend(_normalization.local_response_norm, "reference")
-mean = _with_backend(_spatial.mean, "reference")
-multiply = _with_backend(_elementwise.multiply, "reference")
-normalize_planar_yuv = _with_backend(_normalization.normalize_planar_yuv, "reference")
-pool2d = _with_backend(_spatial.pool2d, "reference")
-requantize = _with_backend(_conversion.requantize, "reference")
-resize = _with_backend(_spatial.resize, "reference")
-softmax = _with_backend(_normalization.softmax, "reference")
-subtract = _with_backend(_elementwise.subtract, "reference")
-winograd_filter_transform = _with_backend(_convolution.winograd_filter_transform, "reference")
-winograd_input_transform = _with_backend(_convolution.winograd_input_transform, "reference")
-winograd_output_transform = _with_backend(_convolution.winograd_output_transform, "reference")
+from dwconv.ops.registry import bound_to as _bound_to
 
-__all__ = [
-    "activation",
-    "add",
-    "batch_norm",
-    "concatenate",
-    "conv2d",
-    "depthwise_conv1d",
-    "depthwise_conv2d",
-    "depthwise_conv2d_grad_input",
-    "depthwise_conv2d_grad_weights",
-    "fully_connected",
-    "local_response_norm",
-    "mean",
-    "multiply",
-    "normalize_planar_yuv",
-    "pool2d",
-    "requantize",
-    "resize",
-    "softmax",
-    "subtract",
-    "winograd_filter_transform",
-    "winograd_input_transform",
-    "winograd_output_transform",
-]
+_functions = _bound_to("reference")
+globals().update(_functions)
+__all__ = sorted(_functions)
+
+if _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _Any: ...

@@ -110,7 +110,10 @@ def activated(sums: NDArray[Any], error: Any, activation: Activation, dtype: Any
         if activation.bounds is None:
             tolerance += ACTIVATION_ERROR * sums_type.eps * (np.abs(sums) + np.abs(expected))
     tolerance = np.where(np.isfinite(tolerance), tolerance, 0)
-    if activation.name == "sqrt":  # A sum this near 0 may come out on either side, and so as NaN or not.
+    if activation.name in (
+        "sqrt",
+        "log",
+    ):  # A sum this near 0 may come out on either side, and so as NaN or not.
         near_zero = np.abs(sums) < error
         expected[near_zero], tolerance[near_zero] = 0, np.inf
     return expected, tolerance

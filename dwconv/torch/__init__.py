@@ -9,5 +9,6 @@ except ModuleNotFoundError as error:
 
 from dwconv.torch.conversion import convert
 from dwconv.torch.functional import conv1d, conv2d
+from dwconv.torch.fusion import restore as restore
 
 __all__ = ["conv1d", "conv2d", "convert"]

@@ -1,17 +1,16 @@
 """Swaps a module's depthwise layers for ours."""
 
 import logging
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import nn
 
 from dwconv.core.arguments import flag
 from dwconv.core.errors import ArgumentTypeError
 from dwconv.torch.fusion import foldable, fusing
-from dwconv.torch.layers import DepthwiseConv1d, DepthwiseConv2d
+from dwconv.torch.layers import OURS
 
 _LOG = logging.getLogger("dwconv.torch")
-_OURS: dict[type, Any] = {nn.Conv1d: DepthwiseConv1d, nn.Conv2d: DepthwiseConv2d}
 Module = TypeVar("Module")
 
 
@@ -27,10 +26,10 @@ def convert(module: Module, *, fuse: bool = False) -> Module:
     for name, layer in module.named_modules():
         if not isinstance(layer, (nn.Conv1d, nn.Conv2d)) or layer.groups != layer.in_channels:
             continue
-        if type(layer) in _OURS:
+        if type(layer) in OURS:
             _LOG.info("swapped %r: %s", name, layer)
-            layer.__class__ = _OURS[type(layer)]
-        elif not isinstance(layer, tuple(_OURS.values())):
+            layer.__class__ = OURS[type(layer)]
+        elif not isinstance(layer, tuple(OURS.values())):
             _LOG.info("left %r alone, since %s may compute something else", name, type(layer).__name__)
     for name, chain in module.named_modules() if fuse else ():
         if type(chain).forward is nn.Sequential.forward:

@@ -1,5 +1,6 @@
 """A `Sequential` that folds each depthwise layer's batch norm and activation into it, anew at every call."""
 
+import copyreg
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dwconv.torch.layers import DepthwiseConv1d, DepthwiseConv2d, convolve_as
+from dwconv.core.pickles import VERSION, check_version
+from dwconv.torch.layers import OURS, DepthwiseConv1d, DepthwiseConv2d, convolve_as
 
 _NORMS = {DepthwiseConv1d: nn.BatchNorm1d, DepthwiseConv2d: nn.BatchNorm2d}
 _ACTIVATIONS = {
@@ -80,15 +82,29 @@ def _forward(self: nn.Sequential, input: Any) -> Any:
     return input
 
 
-def _new(base: type) -> Any:
-    return object.__new__(fusing(base))
-
-
 @functools.cache
 def fusing(base: Any) -> type:
-    """The subclass that folds. It pickles by its base, since it has no name of its own to be found by."""
+    """The subclass that folds."""
+    subclass = type(base.__name__, (base,), {"forward": _forward})
+    copyreg.pickle(subclass, functools.partial(_reduced, base, True))
+    return subclass
 
-    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
-        return _new, (base,), self.__getstate__()
 
-    return type(base.__name__, (base,), {"forward": _forward, "__reduce_ex__": reduce})
+def restore(version: int, base: type, fuses: bool) -> Any:
+    """An empty converted module. A pickle holds only PyTorch's own class and state, and calls this."""
+    check_version(version)
+    return object.__new__(fusing(base) if fuses else OURS[base])
+
+
+def _reduced(base: type, fuses: bool, module: nn.Module) -> tuple[Any, ...]:
+    return restore, (VERSION, base, fuses), module.__getstate__()
+
+
+def _new(base: type) -> Any:
+    """Pickles of version 0.1.0 call this by its name."""
+    return restore(0, base, True)
+
+
+restore.__module__ = "dwconv.torch"
+for _base, _converted in OURS.items():
+    copyreg.pickle(_converted, functools.partial(_reduced, _base, False))

@@ -40,3 +40,7 @@ class DepthwiseConv1d(nn.Conv1d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         result = convolve_as(self, input, weight, bias)
         return super()._conv_forward(input, weight, bias) if result is None else result
+
+
+OURS: dict[type, Any] = {nn.Conv1d: DepthwiseConv1d, nn.Conv2d: DepthwiseConv2d}
+"""Pickles of version 0.1.0 name these classes by this module."""

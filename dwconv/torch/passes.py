@@ -9,14 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dwconv.core.backend import NO_CONSTANTS
-from dwconv.core.depthwise import DepthwiseOptions, DepthwiseSpec, parse_options
-from dwconv.core.operators.gradients import GradInputSpec, as_convolution, grad_input_spec, grad_weights_spec
 from dwconv.core.tensor import TensorInfo
-from dwconv.ops.backends import kernels
-from dwconv.ops.binding import constants_for, describe
-from dwconv.ops.gradients import grad_input_constants
-from dwconv.ops.plan import Plan
+from dwconv.cpu.runner import Runner
+from dwconv.ir.buffers import NO_CONSTANTS
+from dwconv.ops.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_call, parse_options
+from dwconv.ops.gradients import (
+    GradInputSpec,
+    as_convolution,
+    grad_input_constants,
+    grad_input_spec,
+    grad_weights_spec,
+)
 from dwconv.runtime.threads import suggest_threads
 from dwconv.torch.tensors import array_of, array_to_fill, empty, is_channels_last, new_gradients
 
@@ -34,11 +37,12 @@ def convolution(
 ) -> Tensor:
     """`padding` is (top, bottom, left, right). With an `activation` there is no gradient."""
     last = is_channels_last(x)
-    images, weights = array_of(x, last), (array_of(weight), None)
-    offsets = None if bias is None else (array_of(bias), None)
-    spec = describe((images, None), weights, offsets, _options(last, activation, stride, padding, dilation))
-    y = empty(x, (spec.batch, spec.out_channels, spec.rows.out, spec.columns.out), last)
-    kernels("cpu").convolve_once(spec, constants_for(spec, weights, offsets), images, array_to_fill(y, last))
+    options = _options(last, activation, stride, padding, dilation)
+    images, offsets = array_of(x, last), None if bias is None else array_of(bias)
+    call = depthwise_call(images, array_of(weight), offsets, options, "cpu", None)
+    stage = call.spec.stage
+    y = empty(x, (stage.batch, stage.out_channels, stage.rows.out, stage.columns.out), last)
+    Runner(call.spec, call.constants(), images).run(array_to_fill(y, last), images)
     return y
 
 
@@ -61,10 +65,7 @@ def grad_input(
         (source.shape, source.dtype), (weights.shape, weights.dtype), out.shape, options
     )
     constants = grad_input_constants(spec, shortcut, weights)
-    if shortcut is None:
-        Plan(spec, constants, "cpu", None)._runner.run(source, out)
-    else:
-        kernels("cpu").convolve_once(shortcut, constants, source, out)
+    Runner(shortcut or spec, constants, source).run(out, source)
     return result
 
 
@@ -79,8 +80,10 @@ def grad_weights(
     last = is_channels_last(x)
     images, source = array_of(x, last), array_of(gradient, last)
     options = _options(last, None, stride, padding, dilation)
-    plan = _weights_plan((images.shape, images.dtype), (source.shape, source.dtype), tuple(shape), options)
-    both = np.asarray(plan._run(images, None, source))
+    runner = _weights_runner(
+        (images.shape, images.dtype), (source.shape, source.dtype), tuple(shape), options
+    )
+    both = runner.run(None, images, source)
     weight, bias = new_gradients(x, shape)
     # PyTorch's own copy would wake its threads, which then spin beside ours.
     array_of(weight).reshape(-1)[:], array_of(bias)[:] = both[: -shape[0]], both[-shape[0] :]
@@ -125,9 +128,8 @@ def _input_specs(
 
 
 @lru_cache(maxsize=256)
-def _weights_plan(
+def _weights_runner(
     x: _Description, gradient: _Description, shape: tuple[int, ...], options: DepthwiseOptions
-) -> Plan:
-    return Plan(
-        grad_weights_spec(TensorInfo(*x), TensorInfo(*gradient), shape, options), NO_CONSTANTS, "cpu", None
-    )
+) -> Runner:
+    spec = grad_weights_spec(TensorInfo(*x), TensorInfo(*gradient), shape, options)
+    return Runner(spec, NO_CONSTANTS, None)

@@ -2,7 +2,7 @@ import pytest
 
 import dwconv
 from dwconv.cli import main
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.codegen.target import TARGET
 
 
 @pytest.mark.gpu

@@ -4,8 +4,8 @@ import pytest
 
 import dwconv
 from dwconv.cli import main
-from dwconv.gpu.kernels import candidates, tuner
-from dwconv.gpu.kernels.tile import Tile
+from dwconv.gpu.kernels.depthwise.tile import Tile
+from dwconv.gpu.tuning import candidates, tuner
 from tests.data import operands
 from tests.gpu.devices import layer_for
 from tests.oracle import assert_correct
@@ -40,7 +40,7 @@ def test_it_times_tiles_shows_progress_and_saves_the_best(path, capsys, monkeypa
 @pytest.mark.parametrize(("dtype", "layout"), [("float16", "NHWC"), ("uint8", "NCHW"), ("int8", "NHWC")])
 def test_a_layer_then_runs_the_tuned_tile(monkeypatch, dtype, layout):
     winner = Tile("sliding", rows=5)
-    monkeypatch.setattr(tuner, "default_launch", lambda problem, device: tuner.build(problem, winner, device))
+    monkeypatch.setattr(tuner, "default_choice", lambda problem, device: tuner.build(problem, winner, device))
     monkeypatch.setattr(candidates, "variations", lambda *_: [])
     options = {"stride": 2, "dilation": (1, 2), "padding": 1, "multiplier": 2, "layout": layout}
     arguments = operands((1, 9, 12, 3), (2, 3), dtype, **options)

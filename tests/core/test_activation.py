@@ -6,9 +6,8 @@ from dwconv.core.activation import FUNCTIONS
 from tests.data import ACTIVATIONS
 
 
-def test_the_tests_use_all_16_functions():
+def test_the_tests_use_every_function():
     assert sorted(activation.name for activation in ACTIVATIONS) == sorted(FUNCTIONS)
-    assert len(FUNCTIONS) == 16
 
 
 @pytest.mark.parametrize(

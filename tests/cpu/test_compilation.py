@@ -5,15 +5,15 @@ import pytest
 
 import dwconv
 from dwconv import QTensor
-from dwconv.cpu.kernels import compiler, jit
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.codegen import compiler, jit
+from dwconv.cpu.codegen.target import TARGET
 from tests.cpu.processes import run
 from tests.data import operands
 from tests.oracle import check
 from tests.test_package import imported_by
 
 COUNT_COMPILES = """
-from dwconv.cpu.kernels.compiler import COMPILER
+from dwconv.cpu.codegen.compiler import COMPILER
 
 compiles, compile_now = [], COMPILER.compile
 COMPILER.compile = lambda name, write: compiles.append(name) or compile_now(name, write)
@@ -94,7 +94,7 @@ def test_without_a_private_part_of_numba_kernels_run_and_a_warning_says_why(tmp_
     del CPUCodeLibrary.serialize_using_object_code
     with warnings.catch_warnings(record=True) as caught:
         check("cpu", **operands((1, 6, 7, 16), (1, 2)))
-    from dwconv.cpu.kernels.target import TARGET
+    from dwconv.cpu.codegen.target import TARGET
     print(*(warning.message for warning in caught), TARGET)
     """
     printed = run(script, NUMBA_CACHE_DIR=tmp_path)
@@ -118,7 +118,7 @@ def test_sizes_scales_and_zero_points_compile_nothing(layout, channels, dtype, m
 
 def test_a_fork_during_a_compile_leaves_the_child_able_to_compile(tmp_path):
     script = """
-    from dwconv.cpu.kernels import jit
+    from dwconv.cpu.codegen import jit
 
     compiling, compile_now = threading.Event(), jit._load_or_compile
     jit._load_or_compile = lambda *arguments: compiling.set() or compile_now(*arguments)

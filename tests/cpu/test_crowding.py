@@ -60,10 +60,10 @@ def test_where_split_stores_are_slow_the_blocks_follow_the_result(monkeypatch):
         out = placed(np.zeros_like(x), offset)
         plan(x, out=out)
         out[...] = 0
-        assert plan._try_run(x, out)
+        assert plan._try_run(out, x)
         assert_correct(out, **arguments)
         assert np.count_nonzero(~np.isnan(out.base)) == out.size
-    skews = {launch.skew for *_, launch in plan._runner._shortcut._entries}
+    skews = {listing.layouts[0].skew for *_, listing in plan._runner._executor._variants}
     assert skews == set(range(0, crowding.TARGET.vector_bits // 8, 16))
 
 
@@ -73,5 +73,5 @@ def test_each_alignment_takes_the_launcher_once_it_was_seen():
     for x in (placed(arguments["x"], offset) for offset in (0, 16, 32, 48)):
         plan(x, out=out)
         out[...] = 0
-        assert plan._try_run(x, out)
+        assert plan._try_run(out, x)
         assert_correct(out, **arguments)

@@ -21,7 +21,7 @@ def call():
     return dwconv.depthwise_conv2d(ones, ones[0, :1, :2], backend="cpu").sum()
 """
 ANSWER = "384.0"
-MIDWAY = ["numba.core.types", "numba.core.dispatcher", "numba.np.ufunc", "dwconv.cpu.kernels.target"]
+MIDWAY = ["numba.core.types", "numba.core.dispatcher", "numba.np.ufunc", "dwconv.cpu.codegen.target"]
 ONE_QUICK = [pytest.param(name, marks=[pytest.mark.slow] * (name != MIDWAY[1])) for name in MIDWAY]
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import dwconv
 from benchmarks.case import values
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.codegen.target import TARGET
 from tests.cpu.kernels import KERNELS, arguments_for, prepared
 from tests.data import operands
 from tests.oracle import assert_correct, check

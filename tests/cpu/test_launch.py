@@ -22,7 +22,8 @@ MISFITS = {
 
 @pytest.fixture
 def attempt():
-    return prepared(**ARGUMENTS)._try_run
+    try_run = prepared(**ARGUMENTS)._try_run
+    return lambda x, y: try_run(y, x)
 
 
 def test_it_runs_arrays_that_fit(attempt):

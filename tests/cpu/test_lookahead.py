@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 
-from dwconv.cpu.kernels.depthwise import runner
-from dwconv.cpu.kernels.depthwise.schedule import Job
-from dwconv.cpu.kernels.vector import lookahead
+from dwconv.cpu import runner
+from dwconv.cpu.codegen import lookahead
 from tests.cpu.kernels import KERNELS, arguments_for, prepared
 from tests.data import operands
 from tests.oracle import assert_correct
 
 
 def looks_ahead(plan):
-    jobs, *_ = plan._runner._usual.launch._referred_to
-    return jobs[0][Job(*jobs[0][: len(Job._fields)]).lookahead // 8 :].any()
+    job = plan._runner._usual.listing.plan.commands[0].job
+    return job.lookahead.any()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
@@ -22,7 +21,7 @@ def looks_ahead(plan):
 )
 def test_each_kernel_of_channels_looks_ahead(kernel, dtype, monkeypatch):
     monkeypatch.setattr(lookahead, "_LEAST_BYTES", 0)
-    monkeypatch.setattr(runner, "_program", runner._program.__wrapped__)
+    monkeypatch.setattr(runner, "_lowered", runner._lowered.__wrapped__)
     arguments = arguments_for(kernel, dtype)
     plan = prepared(**arguments)
     assert looks_ahead(plan)

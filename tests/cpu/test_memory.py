@@ -9,10 +9,10 @@ import pytest
 
 from benchmarks.case import values
 from dwconv import get_num_threads
-from dwconv.cpu.kernels import steps
+from dwconv.cpu import runner
 from dwconv.cpu.kernels.depthwise import packing
-from dwconv.cpu.kernels.families import runner
-from dwconv.cpu.kernels.pool import POOL
+from dwconv.cpu.runtime import executor
+from dwconv.cpu.runtime.pool import POOL
 from tests import gradients
 from tests.cpu.kernels import KERNELS, arguments_for, prepared
 from tests.data import VIEWS, mapped, operands
@@ -125,8 +125,9 @@ def guard(request, monkeypatch):
         guarded.append(Guarded(array, request.param))
         return guarded[-1].array
 
-    monkeypatch.setattr(runner, "aligned_empty", lambda *spec: guard(np.empty(*spec)))
-    monkeypatch.setattr(steps, "_workspace", lambda size: guard(np.zeros(size, np.uint8)))
+    monkeypatch.setattr(runner, "aligned_empty", lambda *spec: guard(np.empty(*spec[:2])))
+    monkeypatch.setattr(executor, "_MOST_SHARED_BYTES", -1)
+    monkeypatch.setattr(executor, "allocate", lambda size: guard(np.zeros(size, np.uint8)))
     yield guard
     assert all((each.canaries == CANARY).all() for each in guarded)
 

@@ -7,9 +7,10 @@ import pytest
 
 import dwconv
 from benchmarks.case import values
-from dwconv.cpu.kernels import jit, pool
-from dwconv.cpu.kernels.families import runner
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu import runner
+from dwconv.cpu.codegen import jit
+from dwconv.cpu.codegen.target import TARGET
+from dwconv.cpu.runtime import command
 from dwconv.runtime import threads
 from tests.operators.cases import TOUR, Case
 from tests.operators.oracle import check
@@ -69,9 +70,9 @@ def test_results_do_not_depend_on_the_threads(name, monkeypatch):
         for index, shape in enumerate(case.shapes)
     ]
     case = replace(case, shapes=batches)
-    monkeypatch.setattr(pool, "_CYCLES_PER_THREAD", 1)
+    monkeypatch.setattr(command, "_CYCLES_PER_THREAD", 1)
     monkeypatch.setattr(threads, "_chosen", None)
-    runner._program.cache_clear()
+    monkeypatch.setattr(runner, "_lowered", runner._lowered.__wrapped__)
     results = set()
     for count in (1, 2, 3, 8):
         dwconv.set_num_threads(count)

@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.codegen.target import TARGET
 from tests.cpu.processes import run
 
 
@@ -17,7 +17,7 @@ def test_the_kernels_that_arm_gets():
     from tests.cpu.kernels import arguments_for
 
     with patch.object(JITCPUCodegen, "magic_tuple", lambda _: ("aarch64-linux-gnu", "generic", "+neon")):
-        from dwconv.cpu.kernels.target import TARGET
+        from dwconv.cpu.codegen.target import TARGET
     for kernel in ("channels_unrolled", "channels_long_rounds", "row_loop", "pixels_unrolled_expand"):
         check("cpu", **arguments_for(kernel, "uint8"))
     check("cpu", **arguments_for("channels_loop", "int8"), rounding="onnx")
@@ -38,9 +38,9 @@ def test_the_kernels_that_vnni_gets():
     from numba.core.codegen import JITCPUCodegen
 
     with patch.object(JITCPUCodegen, "magic_tuple", lambda _: ("x86_64", "stand-in", "+avx2,+avxvnni")):
-        from dwconv.cpu.kernels.target import TARGET
+        from dwconv.cpu.codegen.target import TARGET
     from dwconv.cpu.kernels.depthwise import step
-    from dwconv.cpu.kernels.vector.values import I32, U32
+    from dwconv.cpu.codegen.values import I32, U32
     from tests.cpu import test_zero_points
 
     def dot(sums, values, weights):

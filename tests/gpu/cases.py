@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from dwconv import Activation
-from dwconv.gpu.kernels.tile import Tile
+from dwconv.gpu.kernels.depthwise.tile import Tile
 from tests.data import operands
 from tests.gpu.devices import checked_kernel, forcing, posing_as_gpu
 

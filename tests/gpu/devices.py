@@ -1,6 +1,7 @@
 """Queues and arrays as a caller makes them, and the means to steer the choice of a kernel."""
 
 import gc
+import inspect
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,11 @@ import pyopencl.array
 
 import dwconv
 from benchmarks.case import values
-from dwconv.core.tensor import split
-from dwconv.gpu.kernels import defaults, shapes, stream, tuning_file
-from dwconv.gpu.kernels.discovery import default_device
-from dwconv.gpu.kernels.problem import Problem
-from dwconv.ops.binding import constants_for, describe
+from dwconv.gpu.kernels.depthwise import defaults, shapes
+from dwconv.gpu.kernels.depthwise.problem import Problem
+from dwconv.gpu.runtime import stream
+from dwconv.gpu.runtime.discovery import default_device
+from dwconv.gpu.tuning import tuning_file
 from tests.data import mapped, operands
 from tests.operators.oracle import assert_right
 from tests.oracle import assert_correct
@@ -71,14 +72,14 @@ def check_operator(queue, case):
 
 
 def bound(arguments):
-    """(spec, constants), as a backend gets them."""
-    layer = layer_for(arguments)
-    spec = describe(split("x", arguments["x"]), layer._weights, layer._bias, layer._options)
-    return spec, constants_for(spec, layer._weights, layer._bias)
+    """(stage, constants), as a backend gets them."""
+    function = dwconv.depthwise_conv2d if "H" in arguments["layout"] else dwconv.depthwise_conv1d
+    call = inspect.unwrap(function)(**arguments)
+    return call.spec.stage, call.constants()
 
 
 def problem_for(arguments):
-    return Problem.dense(bound(arguments)[0])
+    return Problem(bound(arguments)[0])
 
 
 def forcing(tile):

@@ -6,7 +6,7 @@ import pytest
 
 import dwconv
 from dwconv.gpu import to_device, to_host
-from dwconv.gpu.kernels.stream import stream_for
+from dwconv.gpu.runtime.stream import stream_for
 from tests.data import VIEWS, mapped
 from tests.gpu.devices import new_queue, plain, upload
 from tests.oracle import assert_correct, assert_identical
@@ -183,7 +183,7 @@ def test_an_empty_batch(queue):
         (lambda x, out: (x, out[:1]), ValueError, "out must have the result's shape"),
         (lambda x, out: (x, out.view(np.int32)), TypeError, "out must have the result's dtype"),
         (lambda x, out: (x.with_queue(None), out), ValueError, "x must have a queue"),
-        (lambda x, out: (upload(new_queue(), x.get()), out), ValueError, "same OpenCL context"),
+        (lambda x, out: (upload(new_queue(), x.get()), out), ValueError, "one OpenCL context"),
         (lambda x, out: (view_of(x, x.shape, 16), out), ValueError, "x must lie within its buffer"),
         (lambda x, out: (x, view_of(out, out.shape, 16)), ValueError, "out must lie within its buffer"),
     ],

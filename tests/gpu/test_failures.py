@@ -7,10 +7,10 @@ import pytest
 
 import dwconv
 from dwconv.core.errors import DeviceError
-from dwconv.gpu.kernels import device as device_module
-from dwconv.gpu.kernels import discovery
-from dwconv.gpu.kernels.stream import stream_for
-from dwconv.gpu.kernels.tile import Tile
+from dwconv.gpu.kernels.depthwise.tile import Tile
+from dwconv.gpu.runtime import device as device_module
+from dwconv.gpu.runtime import discovery
+from dwconv.gpu.runtime.stream import stream_for
 from tests.gpu.devices import checked_kernel, forcing, plain, upload
 from tests.oracle import assert_correct
 

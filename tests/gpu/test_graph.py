@@ -1,3 +1,4 @@
+import functools
 from unittest import mock
 
 import numpy as np
@@ -5,7 +6,8 @@ import pyopencl as cl
 import pytest
 
 import dwconv
-from dwconv.gpu.kernels.stream import default_stream
+from dwconv.gpu.runtime.stream import default_stream
+from dwconv.graph.builder import Graph
 from tests.gpu.devices import upload
 from tests.graph.files import random, small_onnx_network
 
@@ -34,3 +36,15 @@ def test_device_inputs_give_device_outputs_on_their_queue(path, properties):
     for x, result in zip((X, -X), results, strict=True):
         assert result.queue == queue
         np.testing.assert_allclose(result.get(), dwconv.load(path, "reference")(x)[0], atol=1e-5)
+
+
+def test_an_arena_larger_than_one_allocation_comes_in_pieces(monkeypatch):
+    graph, x = Graph(), random(64, 64)
+    start = graph.input("x", dwconv.TensorInfo(x.shape, x.dtype))
+    branches = [graph.multiply(start, float(index)) for index in range(5)]
+    total = functools.reduce(graph.add, reversed(branches))
+    monkeypatch.setattr(default_stream().device, "max_allocation", 2 * x.nbytes)
+    model = graph.compile(total, "gpu")
+    np.testing.assert_allclose(model(x), 10 * x, 1e-6)
+    (compiled,) = model._compiled.values()
+    assert len(compiled.plan.arena) == 3

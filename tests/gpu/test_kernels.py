@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import dwconv
-from dwconv.gpu.kernels import defaults
-from dwconv.gpu.kernels.layout import lay_out
-from dwconv.gpu.kernels.tile import FAMILIES
+from dwconv.gpu.kernels.depthwise import defaults
+from dwconv.gpu.kernels.depthwise.layout import lay_out
+from dwconv.gpu.kernels.depthwise.tile import FAMILIES
 from tests.data import operands
 from tests.gpu.cases import DEFAULTS, TUNED
 from tests.gpu.devices import checked_kernel, plain, posing_as_gpu, problem_for, upload

@@ -5,7 +5,7 @@ import pyopencl as cl
 import pytest
 
 from benchmarks.case import values, with_values
-from dwconv.gpu.kernels.tile import Tile
+from dwconv.gpu.kernels.depthwise.tile import Tile
 from tests.data import operands
 from tests.gpu.devices import forcing, layer_for, posing_as_gpu
 from tests.oracle import assert_correct

@@ -8,7 +8,7 @@ import pyopencl as cl
 import pytest
 
 import dwconv
-from dwconv.gpu.kernels import staging, stream
+from dwconv.gpu.runtime import staging, stream
 from tests.gpu.devices import plain, upload
 from tests.graph.files import Onnx, random
 
@@ -38,7 +38,7 @@ def device_bytes(monkeypatch):
     gc.collect()
     ours.trim()
     monkeypatch.setattr(ours, "_allocate", watched(ours._allocate))
-    monkeypatch.setattr(ours.device, "constant", watched(ours.device.constant))
+    monkeypatch.setattr(ours.device.packed, "_upload", watched(ours.device.packed._upload))
     before = count()
     return lambda: count() - before
 

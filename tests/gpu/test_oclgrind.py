@@ -10,7 +10,8 @@ import pytest
 
 EVERY_KERNEL = """
 import numpy as np
-from dwconv.gpu.kernels import candidates, tuner
+from dwconv.gpu.tuning import candidates
+from dwconv.gpu.tuning import tuner
 from tests.gpu.cases import DEFAULTS, TUNED
 from tests.gpu.devices import bound, device_of, new_queue, plain, upload
 from tests.oracle import assert_correct
@@ -37,7 +38,7 @@ for case in TOUR.values():
 
 HOST_MEMORY = """
 import numpy as np, pyopencl as cl, dwconv
-from dwconv.core.buffers import aligned_empty
+from dwconv.core.aligned import aligned_empty
 from tests.gpu.devices import new_queue, plain
 from tests.oracle import assert_correct, assert_identical
 

@@ -10,8 +10,8 @@ import pytest
 import dwconv
 from dwconv import DwconvError
 from dwconv.core.errors import DeviceError
-from dwconv.gpu.kernels import device as device_module
-from dwconv.gpu.kernels.families import step
+from dwconv.gpu.kernels import common as step
+from dwconv.gpu.runtime import device as device_module
 from tests.gpu.devices import check_operator, checked_kernel, device_of, new_queue, plain, release, upload
 from tests.operators.cases import TOUR, Case, near_ties
 from tests.operators.oracle import assert_right, check

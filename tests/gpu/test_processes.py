@@ -44,7 +44,7 @@ def test_a_forked_child_gets_an_error_or_the_cpu():
     script = """
         import signal
         import dwconv.gpu.kernels
-        from dwconv.gpu.kernels import discovery
+        from dwconv.gpu.runtime import discovery
         from tests.gpu.devices import layer_for, plain
         from tests.oracle import assert_correct
 

@@ -11,9 +11,8 @@ import pytest
 import dwconv
 from dwconv.cli import main
 from dwconv.core.errors import DeviceError
-from dwconv.gpu.kernels import discovery, launch, stream
-from dwconv.gpu.kernels.device import Device
-from dwconv.gpu.kernels.families import step
+from dwconv.gpu.runtime import command, discovery, stream
+from dwconv.gpu.runtime.device import Device
 from tests.gpu.devices import plain, upload
 from tests.graph.files import random, small_onnx_network
 from tests.oracle import assert_correct, assert_identical
@@ -71,8 +70,7 @@ def test_another_queue_is_flushed_before_its_event_is_waited_for(user, tmp_path)
 
 def test_it_works_without_pyopencls_private_names(queue, monkeypatch, tmp_path):
     monkeypatch.setattr(stream, "_HAS_FAST_CONSTRUCTOR", False)
-    for module in (launch, step):
-        monkeypatch.setattr(module, "set_bytes", cl.Kernel.set_arg)
+    monkeypatch.setattr(command, "set_bytes", cl.Kernel.set_arg)
     layer, x, arguments = plain()
     assert_correct(layer(upload(queue, x)).get(), **arguments)
     assert_identical(dwconv.add(upload(queue, x), x).get(), 2 * x)

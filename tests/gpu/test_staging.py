@@ -5,9 +5,9 @@ import pytest
 
 import dwconv
 from dwconv.core.errors import DeviceError
-from dwconv.gpu.kernels import staging
-from dwconv.gpu.kernels.launch import Launch
-from dwconv.gpu.kernels.stream import default_stream
+from dwconv.gpu.runtime import staging
+from dwconv.gpu.runtime.command import Command
+from dwconv.gpu.runtime.stream import default_stream
 from tests.data import VIEWS
 from tests.gpu.devices import plain
 from tests.oracle import assert_correct, assert_identical
@@ -19,13 +19,13 @@ IMAGE_BYTES = 6 * 7 * 8 * 4
 @pytest.fixture
 def launches(monkeypatch):
     """The queue of each launch."""
-    queues, enqueue = [], Launch.enqueue
+    queues, enqueue = [], Command.enqueue
 
-    def record(launch, queue, *arguments):
+    def record(command, queue, *arguments):
         queues.append(queue)
-        return enqueue(launch, queue, *arguments)
+        return enqueue(command, queue, *arguments)
 
-    monkeypatch.setattr(Launch, "enqueue", record)
+    monkeypatch.setattr(Command, "enqueue", record)
     return queues
 
 

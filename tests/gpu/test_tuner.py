@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 from dwconv.core.errors import DeviceError
-from dwconv.gpu.kernels import candidates, tuner
-from dwconv.gpu.kernels.layout import lay_out
-from dwconv.gpu.kernels.tile import Tile
+from dwconv.gpu.kernels.depthwise.layout import lay_out
+from dwconv.gpu.kernels.depthwise.tile import Tile
+from dwconv.gpu.tuning import candidates, tuner
 from tests.gpu.devices import bound, device_of, new_queue, plain, posing_as_gpu, problem_for
 
 OTHER = Tile("sliding", lanes=2, columns=3, rows=2, ahead=2, group=64, unrolled=1)
@@ -25,9 +25,9 @@ def timed(monkeypatch):
     class Timed(list):
         other = 50
 
-    def times(bench, launch, runs):
-        tiles.append(launch.tile)
-        return [tiles.other if launch.tile == OTHER else 100] * runs
+    def times(bench, choice, runs):
+        tiles.append(choice.tile)
+        return [tiles.other if choice.tile == OTHER else 100] * runs
 
     tiles = Timed()
     monkeypatch.setattr(tuner.Bench, "times", times)
@@ -43,13 +43,13 @@ def tune(device, dtype="float32"):
 def spoil(monkeypatch, is_spoilt, fault):
     run = tuner.Bench._run
 
-    def faulty(bench, launch, y):
-        if not is_spoilt(launch.tile):
-            return run(bench, launch, y)
+    def faulty(bench, choice, y):
+        if not is_spoilt(choice.tile):
+            return run(bench, choice, y)
         if fault == "wrong values":
             with monkeypatch.context() as patch:
                 patch.setattr(bench, "_x", bench._expected)
-                return run(bench, launch, y)
+                return run(bench, choice, y)
 
     monkeypatch.setattr(tuner.Bench, "_run", faulty)
 

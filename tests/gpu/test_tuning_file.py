@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from dwconv.gpu.kernels import tuning_file
-from dwconv.gpu.kernels.tile import Tile
+from dwconv.gpu.kernels.depthwise.tile import Tile
+from dwconv.gpu.tuning import tuning_file
 from tests.gpu.devices import checked_kernel, device_of, new_queue, plain
 
 VERSION_1 = Path(__file__).with_name("tuning-v1.json").read_text(encoding="utf-8")

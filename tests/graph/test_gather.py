@@ -72,7 +72,7 @@ def test_random_gathers(compiled_backend):
 @pytest.mark.cpu
 @pytest.mark.parametrize("side", ["start", "end"])
 def test_the_cpu_kernels_stay_within_their_arrays(side):
-    from dwconv.graph.rearranging import gather
+    from dwconv.ops.gather import gather
     from tests.cpu.test_memory import CANARY, Guarded
 
     for shape, dtype, axis, indices in CASES.values():

@@ -8,23 +8,23 @@ from hypothesis import strategies as st
 
 from dwconv import TensorInfo
 from dwconv.graph import Graph
-from dwconv.graph.memory import ALIGNMENT, Block, arrange, most_alive
+from dwconv.runtime.arena import ALIGNMENT, Block, arrange, most_alive
 from tests.graph.files import random
 from tests.oracle import assert_identical
 
 SMALL, LARGE = (1, 6, 6, 8), (1, 96, 96, 8)
 
 
-def program_of(model):
-    ((_, program),) = model._programs.values()
-    return program
+def compiled_of(model):
+    (compiled,) = model._compiled.values()
+    return compiled
 
 
 @settings(max_examples=200)
 @given(st.lists(st.tuples(st.integers(0, 5000), st.integers(0, 9), st.integers(0, 4)), max_size=12))
 def test_blocks_that_live_together_do_not_overlap(lives):
     blocks = [Block(size, first, first + length) for size, first, length in lives]
-    size = arrange(blocks)
+    size = sum(arrange(blocks))
     assert most_alive(blocks) <= size
     assert all(block.offset % ALIGNMENT == 0 and block.offset + block.size <= size for block in blocks)
     for a, b in itertools.combinations(blocks, 2):
@@ -43,7 +43,7 @@ def residual_chain(shape, backend):
 def test_a_chain_needs_two_tensors_however_long_it_is():
     model, x = residual_chain(LARGE, "reference"), random(*LARGE)
     model(x)
-    assert program_of(model).planned_bytes == 2 * x.nbytes
+    assert compiled_of(model).plan.arena == (2 * x.nbytes,)
 
 
 @pytest.mark.cpu

@@ -117,8 +117,8 @@ def test_tflite_micros_own_answers(compiled_backend, models, photo, scores):
 def test_activations_take_little_more_than_the_live_tensors(models, name):
     model = dwconv.load(models / name, "cpu")
     model.run(benchmark.random_inputs(model))
-    ((_, program),) = model._programs.values()
-    assert program.planned_bytes <= 1.5 * program.live_bytes
+    (compiled,) = model._compiled.values()
+    assert sum(compiled.plan.arena) <= 1.5 * compiled.plan.live_bytes
 
 
 def test_a_batch_of_a_model_made_for_one_image(compiled_backend, models):

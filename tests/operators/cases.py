@@ -1,5 +1,6 @@
 """Calls of the operators, with seeded random operands."""
 
+import inspect
 import math
 from dataclasses import dataclass, field
 
@@ -7,8 +8,7 @@ import numpy as np
 
 import dwconv
 from dwconv import QTensor
-from dwconv.core.operators.winograd import Tiling
-from dwconv.ops.call import DESCRIBERS
+from dwconv.ops.winograd import Tiling
 from tests.data import BYTES, VIEWS, mapped, random_bytes
 
 BINARY = ("add", "subtract", "multiply")
@@ -63,7 +63,7 @@ class Case:
 
     def kernel(self, backend):
         tensors, options = self.arguments()
-        plan, _ = DESCRIBERS[getattr(dwconv, self.name)](*tensors, backend=backend, **options).prepare()
+        plan, _ = inspect.unwrap(getattr(dwconv, self.name))(*tensors, backend=backend, **options).prepare()
         return plan.kernel
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import dwconv
 from dwconv import QTensor
 from dwconv.core.activation import as_activation
-from dwconv.core.operators.winograd_matrices import MATRICES
+from dwconv.ops.winograd_matrices import MATRICES
 from tests.oracle import activated, assert_identical, assert_within
 
 WINOGRAD_ERROR = {3: 60, 5: 250, 7: 2500}

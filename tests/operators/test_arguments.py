@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import dwconv
 from benchmarks.case import values
 from dwconv import DwconvError, QTensor, TensorInfo, validate
-from dwconv.ops.call import DESCRIBERS
+from dwconv.ops.registry import OPERATORS
 from tests.data import VIEWS
 from tests.operators.cases import TOUR
 from tests.operators.strategies import CASES
@@ -33,7 +33,11 @@ def info(tensor):
     return TensorInfo(tensor.shape, tensor.dtype, getattr(tensor, "quant", None))
 
 
-@pytest.mark.parametrize("operator", DESCRIBERS, ids=lambda operator: operator.__name__)
+@pytest.mark.parametrize(
+    "operator",
+    [each.function for each in OPERATORS.values() if each.function],
+    ids=lambda operator: operator.__name__,
+)
 def test_every_backend_has_the_one_signature(operator):
     assert operator.__name__ in dwconv.__all__
     expected = dict(inspect.signature(operator).parameters)

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ FORMS = [("float32", "NHWC"), ("uint8", "NHWC"), ("float32", "NCHW"), ("int8", "
 
 
 def cases():
-    """Every shape in every form. A default run takes the forms in turn, since each pair costs a compile."""
+    """Every shape in every form. A default run takes the forms in turn and skips the largest shapes."""
     for index, row in enumerate(SHAPES):
         for turn, form in enumerate(FORMS):
-            marks = () if index % len(FORMS) == turn else pytest.mark.slow
+            is_quick = index % len(FORMS) == turn and math.prod(row[:4]) < 2**21
+            marks = () if is_quick else pytest.mark.slow
             yield pytest.param(row, *form, marks=marks, id="-".join(map(str, [*row, *form])))
 
 

@@ -37,7 +37,7 @@ def test_unknown_backends_are_refused(monkeypatch):
     ("has_gpu", "expected"), [(False, "cpu"), pytest.param(True, "gpu", marks=pytest.mark.gpu)]
 )
 def test_prefer_gpu(has_gpu, expected, monkeypatch):
-    monkeypatch.setattr("dwconv.gpu.kernels.has_gpu", lambda: has_gpu)
+    monkeypatch.setattr("dwconv.gpu.backend.has_gpu", lambda: has_gpu)
     assert picked(backend="prefer-gpu") == expected
 
 

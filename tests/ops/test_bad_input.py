@@ -103,7 +103,7 @@ FAULTS = [
 @pytest.mark.parametrize(("dtype", "change", "kind", "message"), FAULTS)
 def test_bad_argument(backend, dtype, change, kind, message, monkeypatch):
     monkeypatch.setattr(
-        "dwconv.ops.plan.kernels", lambda name: pytest.fail(f"the {name} kernels were reached")
+        "dwconv.ops.prepared.load_backend", lambda name: pytest.fail(f"the {name} kernels were reached")
     )
     out = np.full((1, 6, 6, 4), 77, dtype)
     with pytest.raises(kind, match=message) as raised:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dwconv import Activation, QTensor
-from dwconv.reference import depthwise_conv1d, depthwise_conv2d
+from dwconv.ops.depthwise import depthwise_conv1d, depthwise_conv2d
 from tests.data import ACTIVATIONS
 
 IMAGE = np.arange(1.0, 13).reshape(3, 4, 1)
@@ -58,6 +58,9 @@ AT_MINUS_2_AND_4 = {
     "soft_relu": (0.126928, 4.018150),
     "hard_swish": (-1 / 3, 4),
     "gelu": (-0.045500, 3.999873),
+    "exp": (0.135335, 54.598150),
+    "log": (np.nan, 1.386294),
+    "erf": (-0.995322, 1),
     "bounded_relu": (0, 2.5),
     "lu_bounded_relu": (-0.5, 1.5),
     "leaky_relu": (-0.4, 4),

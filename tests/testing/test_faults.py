@@ -80,7 +80,9 @@ try:
 except AssertionError as error:
     print(error)
 """
-    message = run(program, tmp_path, "-O").stdout
+    finished = run(program, tmp_path, "-O")
+    assert finished.returncode == 0, finished.stderr
+    message = finished.stdout
     assert f"AssertionError: {message.splitlines()[0]}" in run(script_of(message), tmp_path).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["script.py"]
 

@@ -22,6 +22,8 @@
 #define HARD_SWISH 12
 #define SWISH 13
 #define GELU 14
+#define EXP 15
+#define LOG 16
 
 #define DOUBLE 1
 #define SINGLE 2
@@ -34,6 +36,12 @@ typedef struct {
     int zero_point, low, high;
     int channels;
 } Epilogue;
+
+// Every kernel takes its buffers, their offsets in bytes, the ENDING, and then its geometry.
+typedef struct {
+    long of[6];
+} Offsets;
+#define ENDING const global number *restrict numbers, Epilogue epilogue
 
 // The rows of `numbers`, each with one value per channel. Floats have only the first.
 // An activation's table follows the last.
@@ -189,6 +197,10 @@ INLINE number activate(number x, const Finish *finish, Epilogue epilogue) {
     return x * (erfc(-x * M_SQRT1_2) / 2);
 #elif ACTIVATION == GELU
     return x * (erfc(-x * M_SQRT1_2_F) / 2);
+#elif ACTIVATION == EXP
+    return exp(x);
+#elif ACTIVATION == LOG
+    return log(x);
 #endif
 }
 

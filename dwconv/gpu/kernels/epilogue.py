@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dwconv.core.epilogue import Epilogue, Requantization
 
-FILES = ("primitives", "elements", "epilogue")
+FILES = ("kernels/primitives", "kernels/elements", "kernels/epilogue")
 
 
 def defines(

@@ -46,7 +46,7 @@ class OnnxFile(Reader):
         return cls(model, path.stat().st_size + _load_external_data(model, path), outputs, rounding)
 
     def __init__(self, model: Any, file_bytes: int, outputs: list[str] | None, rounding: str | None) -> None:
-        self._arguments = model, file_bytes, outputs, rounding
+        self._model, self._options = model, {"outputs": outputs, "rounding": rounding}
         self.file_bytes, self.rounding, graph = file_bytes, rounding or "onnx", model.graph
         with reading("the graph"):
             versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
@@ -82,8 +82,8 @@ class OnnxFile(Reader):
         for key in self.outputs:
             self._readers[key].append(None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OnnxFile, self._arguments
+    def stored(self) -> dict[str, Any]:
+        return {"format": "onnx", "content": self._model.SerializeToString(), **self._options}
 
     def name_of(self, key: Hashable) -> str:
         return key.decode(errors="replace") if isinstance(key, bytes) else str(key)
@@ -158,6 +158,10 @@ class OnnxFile(Reader):
         self.open_axes[self.name_of(key)] = tuple(axis for axis, size in enumerate(sizes) if size < 0)
         shape = [size if size >= 0 else ASSUMED_SIZE if axis else 1 for axis, size in enumerate(sizes)]
         self.inputs[key] = checked_info(shape, dtype_of(declared.elem_type))
+
+
+def from_stored(content: bytes, outputs: list[str] | None, rounding: str | None) -> OnnxFile:
+    return OnnxFile(onnx.ModelProto.FromString(content), len(content), outputs, rounding)
 
 
 def _load_external_data(model: Any, path: Path) -> int:

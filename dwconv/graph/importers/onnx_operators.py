@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 
-from dwconv.core.activation import Activation
+from dwconv.core.activation import PLAIN_FUNCTIONS, Activation
 from dwconv.core.arguments import axis_of, integer
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
 from dwconv.graph.importers import common, composites, gathering, onnx_images, onnx_resize
@@ -247,13 +248,12 @@ def _negate(op: Operator) -> Value:
 _BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 _VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
 _ACTIVATIONS = {
-    "Relu": "relu",
+    # A function without parameters is imported wherever ONNX has an operator of its name.
+    **{name.capitalize(): name for name in PLAIN_FUNCTIONS if onnx.defs.has(name.capitalize())},
     "Sigmoid": "logistic",
     "Tanh": "tanh",
     "HardSwish": "hard_swish",
     "Softplus": "soft_relu",
-    "Abs": "abs",
-    "Sqrt": "sqrt",
 }
 _REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "ReduceProd": "product"}
 
@@ -274,8 +274,6 @@ _ON_REALS: dict[str, Callable[[Operator], Value]] = {
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "PRelu": lambda op: op.graph.prelu(op.x, op.input(1)),
-    "Exp": lambda op: op.graph.exp(op.x),
-    "Log": lambda op: op.graph.log(op.x),
     "Reciprocal": lambda op: op.graph.divide(1.0, op.x),
     "Softmax": _softmax,
     "LogSoftmax": partial(_softmax, in_logs=True),

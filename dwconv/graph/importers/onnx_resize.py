@@ -13,10 +13,10 @@ import numpy as np
 
 from dwconv.core.arguments import axis_of
 from dwconv.core.errors import ModelError, UnsupportedOperatorError
-from dwconv.core.operators.resize import Grid, nearest_indices
 from dwconv.graph.importers.common import along, data_of, integers
 from dwconv.graph.importers.onnx_values import Operator
 from dwconv.graph.nodes import Value
+from dwconv.ops.resize import Grid, nearest_indices
 
 _HALF, _MAX_SIDE = Fraction(1, 2), 2**20
 _UNCHANGED = Grid(Fraction(0), Fraction(1))

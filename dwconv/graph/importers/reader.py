@@ -94,6 +94,10 @@ class Reader(ABC):
     file_bytes: int
 
     @abstractmethod
+    def stored(self) -> dict[str, Any]:
+        """What a pickle holds of it. The module's `from_stored` is the reverse."""
+
+    @abstractmethod
     def name_of(self, key: Hashable) -> str: ...
 
     @abstractmethod

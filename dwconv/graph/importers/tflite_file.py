@@ -53,7 +53,7 @@ class TfliteFile(Reader):
     """A tensor's key is its index."""
 
     def __init__(self, content: bytes, outputs: list[str] | None, rounding: str | None) -> None:
-        self._arguments = content, outputs, rounding
+        self._options = {"outputs": outputs, "rounding": rounding}
         self._content, self.file_bytes, self.rounding = content, len(content), rounding or "tflite"
         self._budget = _MOST_LISTED
         with reading("the header"):
@@ -73,8 +73,8 @@ class TfliteFile(Reader):
             self.outputs = self._keys(graph, "outputs")
         self.choose_outputs(outputs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TfliteFile, self._arguments
+    def stored(self) -> dict[str, Any]:
+        return {"format": "tflite", "content": self._content, **self._options}
 
     def name_of(self, key: Any) -> str:
         return str(self._names[key])
@@ -201,6 +201,9 @@ class TfliteFile(Reader):
         if keys and not lowest <= min(keys) <= max(keys) < len(self._tensors):
             raise ModelError(f"{field} must be among the {len(self._tensors)} tensors, got {keys[:20]}")
         return list(keys)
+
+
+from_stored = TfliteFile
 
 
 def _served_graph(model: Fields) -> Fields:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.epilogue import MAX_MULTIPLIER
-from dwconv.core.operators.spec import EVERY_BYTE
 from dwconv.core.quantization import INTEGER_RANGES, Quantization
 from dwconv.core.rounding import PROFILES, fixed_point, rescale
+from dwconv.ops.spec import EVERY_BYTE
 
 Steps = NDArray[np.int64]
 Table = Callable[[Steps, Any, Any], Any]

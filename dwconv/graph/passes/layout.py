@@ -10,15 +10,12 @@ import numpy as np
 from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import join
 from dwconv.graph.nodes import Flow, Node, Value, make_node
-from dwconv.graph.operators import CONVOLUTIONS, ELEMENTWISE
 
 Order = tuple[int, ...]
-_ON_IMAGES = ("pool2d", "resize", "batch_norm", "normalize_planar_yuv", "local_response_norm")
-_ON_AXES = ("concatenate", "softmax", "argmax", "mean", "pad", "slice", "gather")
 
 
 def channels_last(flow: Flow) -> Flow:
-    if len(flow.nodes) == 1:  # which has nothing to share its transposes with
+    if len(flow.nodes) == 1:  # A lone node has nothing to share its transposes with.
         return flow.pruned()
     turner = _Turner()
     for node in flow.nodes:
@@ -31,7 +28,7 @@ class _Turner:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._held: dict[Value, tuple[Value, Order]] = {}
-        """old: (new, order), where old = new.transpose(order)."""
+        """For each tensor of the old graph, a new one and the order of axes that turns it into the old."""
         self._transposed: dict[tuple[Value, Order], Value] = {}
 
     def add(self, node: Node) -> None:
@@ -40,7 +37,7 @@ class _Turner:
             self._held[node.output] = value, tuple(held[axis] for axis in node.options["order"])
             return
         inputs, options, order = dict(node.inputs), dict(node.options), self._order_for(node)
-        if node.operator in CONVOLUTIONS:
+        if node.traits.layout == "channels last":
             inputs["weights"] = _channels_last_weights(node)
             options |= {"weights_layout": None} if "weights_layout" in options else {}
         for item in node.call.inputs:
@@ -83,11 +80,10 @@ class _Turner:
         orders = [_inverse(self._stored(value)[1]) for value in operands if value.data is None]
         if node.options.get("layout") == "NCHW" and rank > 2:
             to_nhwc = (*range(rank - 3), rank - 2, rank - 1, rank - 3)
-            follows = node.operator in _ON_IMAGES and orders == [to_nhwc]
-            return to_nhwc if follows or node.operator in CONVOLUTIONS else None
-        if (node.operator in ELEMENTWISE or node.operator in _ON_AXES) and all(
-            len(o) == rank for o in orders
-        ):
+            follows = node.traits.layout == "images" and orders == [to_nhwc]
+            return to_nhwc if follows or node.traits.layout == "channels last" else None
+        takes_any_order = node.traits.elementwise or node.traits.layout == "axes"
+        if takes_any_order and all(len(order) == rank for order in orders):
             return next((order for order in orders if order != tuple(range(rank))), None)
         return None
 

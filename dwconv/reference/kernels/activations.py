@@ -30,5 +30,7 @@ def activate(x: NDArray[Any], activation: Activation) -> NDArray[Any]:
         "hard_swish": lambda: x * np.minimum(6, np.maximum(0, x + 3)) / 6,
         "swish": lambda: x / (1 + np.exp(-a * x)),
         "gelu": lambda: x * _erfc(-x / math.sqrt(2)) / 2,
+        "exp": lambda: np.exp(x),
+        "log": lambda: np.log(x),
     }
     return np.asarray(functions[activation.name]())  # type: ignore[no-untyped-call]

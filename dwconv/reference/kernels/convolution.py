@@ -6,15 +6,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.operators.convolution import ConvolutionSpec, FullyConnectedSpec
-from dwconv.core.operators.winograd import (
+from dwconv.ir.buffers import Constants
+from dwconv.ops.convolution import ConvolutionSpec, FullyConnectedSpec
+from dwconv.ops.winograd import (
     FilterTransformSpec,
     InputTransformSpec,
     OutputTransformSpec,
     Tiling,
 )
-from dwconv.core.operators.winograd_matrices import MATRICES
+from dwconv.ops.winograd_matrices import MATRICES
 from dwconv.reference.kernels.activations import activate
 from dwconv.reference.kernels.operands import centred, centred_weights, from_nhwc, to_nhwc, windows_of
 from dwconv.reference.kernels.requantization import away, finish, finish_sums, saturate

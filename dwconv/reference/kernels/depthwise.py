@@ -5,18 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.ir.buffers import Constants
+from dwconv.ops.depthwise import DepthwiseSpec
 from dwconv.reference.kernels.operands import centred, centred_weights, from_nhwc, to_nhwc, windows_of
 from dwconv.reference.kernels.requantization import finish_sums
 
 
 def convolve(spec: DepthwiseSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
     windows = windows_of(
-        to_nhwc(centred(x, spec.input), spec.axes), spec.rows, spec.columns, spec.padding_mode
+        to_nhwc(centred(x, spec.input), spec.stage.axes),
+        spec.stage.rows,
+        spec.stage.columns,
+        spec.stage.padding_mode,
     )
     filters = centred_weights(spec, constants).reshape(
-        spec.rows.kernel, spec.columns.kernel, spec.channels, -1
+        spec.stage.rows.kernel, spec.stage.columns.kernel, spec.stage.channels, -1
     )
     sums = np.einsum("nhwcij,ijcm->nhwcm", windows, filters).reshape(*windows.shape[:3], -1)
-    return from_nhwc(finish_sums(spec, sums + constants.bias), spec.axes)
+    return from_nhwc(finish_sums(spec, sums + constants.bias), spec.stage.axes)

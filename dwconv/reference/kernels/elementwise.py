@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.operators.concatenation import ConcatenateSpec
-from dwconv.core.operators.elementwise import ActivationSpec, ArithmeticSpec, RequantizeSpec
 from dwconv.core.tensor import TensorInfo
+from dwconv.ir.buffers import Constants
+from dwconv.ops.concatenation import ConcatenateSpec
+from dwconv.ops.conversion import RequantizeSpec
+from dwconv.ops.elementwise import ActivationSpec, ArithmeticSpec
 from dwconv.reference.kernels import requantization
 from dwconv.reference.kernels.activations import activate
 from dwconv.reference.kernels.operands import centred

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.depthwise import DepthwiseSpec
-from dwconv.core.operators.gradients import GradInputSpec, GradWeightsSpec
+from dwconv.ir.buffers import Constants
+from dwconv.ir.depthwise import Depthwise
+from dwconv.ops.gradients import GradInputSpec, GradWeightsSpec
 from dwconv.reference.kernels.operands import from_nhwc, to_nhwc, windows_of
 
 
-def _by_copy(spec: DepthwiseSpec, gradient: NDArray[Any]) -> NDArray[np.float64]:
+def _by_copy(stage: Depthwise, gradient: NDArray[Any]) -> NDArray[np.float64]:
     """(N, H, W, C, M)."""
-    values = to_nhwc(gradient.astype(np.float64), spec.axes)
-    return values.reshape(*values.shape[:3], spec.channels, spec.multiplier)
+    values = to_nhwc(gradient.astype(np.float64), stage.axes)
+    return values.reshape(*values.shape[:3], stage.channels, stage.multiplier)
 
 
 def grad_input(spec: GradInputSpec, constants: Constants, gradient: NDArray[Any]) -> NDArray[Any]:
@@ -37,6 +37,6 @@ def grad_weights(
 ) -> NDArray[Any]:
     forward, values = spec.forward, _by_copy(spec.forward, gradient)
     windows = windows_of(to_nhwc(x.astype(np.float64), forward.axes), forward.rows, forward.columns)
-    order = "cmij" if forward.filters.axes.startswith("O") else "ijcm"
+    order = "cmij" if spec.filters.axes.startswith("O") else "ijcm"
     weights = np.einsum(f"nhwcij,nhwcm->{order}", windows, values)
     return np.concatenate([weights.ravel(), values.sum(axis=(0, 1, 2)).ravel()])

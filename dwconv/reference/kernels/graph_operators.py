@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.operators.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
-from dwconv.core.operators.functions import ArgMaxSpec, FunctionSpec, LookupSpec, QuantizedPreluSpec
-from dwconv.core.operators.gather import GatherSpec
-from dwconv.core.operators.rearrangement import RearrangeSpec
+from dwconv.ir.buffers import Constants
+from dwconv.ops.argmax import ArgMaxSpec
+from dwconv.ops.conversion import QuantizeSpec, SnapSpec, ToFloatSpec
+from dwconv.ops.functions import FunctionSpec, LookupSpec, QuantizedPreluSpec
+from dwconv.ops.gather import GatherSpec
+from dwconv.ops.rearrangement import RearrangeSpec
 from dwconv.reference.kernels.activations import activate
 from dwconv.reference.kernels.operands import centred
 from dwconv.reference.kernels.requantization import (
@@ -21,8 +22,6 @@ from dwconv.reference.kernels.requantization import (
 
 _FUNCTIONS: dict[str, Any] = {
     "divide": np.divide,
-    "exp": np.exp,
-    "log": np.log,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "prelu": lambda x, slope: np.where(x >= 0, x, x * slope),

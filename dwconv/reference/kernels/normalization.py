@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.operators.normalization import BatchNormSpec, LocalResponseSpec
-from dwconv.core.operators.softmax import SoftmaxSpec
+from dwconv.ir.buffers import Constants
+from dwconv.ops.normalization import BatchNormSpec, LocalResponseSpec
+from dwconv.ops.softmax import SoftmaxSpec
 from dwconv.reference.kernels.operands import reals
 from dwconv.reference.kernels.requantization import (
     decompose,

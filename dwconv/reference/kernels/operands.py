@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
 from dwconv.core.geometry import Window
 from dwconv.core.tensor import TensorInfo
+from dwconv.ir.buffers import Constants
 
 
 def centred(x: NDArray[Any], info: TensorInfo) -> NDArray[Any]:

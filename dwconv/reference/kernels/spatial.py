@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.operators.pooling import PoolSpec
-from dwconv.core.operators.reduction import MeanSpec
-from dwconv.core.operators.resize import Grid, ResizeSpec, Resizing
+from dwconv.ir.buffers import Constants
+from dwconv.ops.pooling import PoolSpec
+from dwconv.ops.reduction import MeanSpec
+from dwconv.ops.resize import Grid, ResizeSpec, Resizing
 from dwconv.reference.kernels.operands import centred, from_nhwc, reals, to_nhwc, windows_of
 from dwconv.reference.kernels.requantization import (
     FIXED_POINT_RULES,

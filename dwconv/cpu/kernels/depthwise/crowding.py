@@ -7,11 +7,10 @@ help: a shorter tile, loads that never straddle two lines, and walking the chann
 
 import math
 
-from dwconv.core.depthwise import DepthwiseSpec
+from dwconv.cpu.codegen.target import TARGET
+from dwconv.cpu.codegen.values import Value
 from dwconv.cpu.kernels.depthwise.form import Form
-from dwconv.cpu.kernels.launch import Layout, SkewBits
-from dwconv.cpu.kernels.target import TARGET
-from dwconv.cpu.kernels.vector.values import Value
+from dwconv.ir.depthwise import Depthwise
 
 _PERIOD = 4096
 _WAYS = 8
@@ -34,20 +33,20 @@ def with_room(form: Form, tap_pitch: int) -> Form:
     return form._replace(slide=slide._replace(outputs=outputs), crowded=True)
 
 
-def skew_bits(spec: DepthwiseSpec, form: Form, x: Layout, y: Layout) -> SkewBits:
-    """The bits of x's or y's address to align the blocks by. 0 if the extra block is not repaid."""
-    lanes, size = form.lanes, form.lanes.channels * x.dtype.itemsize
+def skew_bits(stage: Depthwise, form: Form) -> tuple[int, int]:
+    """The bits of y's and of x's address to align the blocks by. 0 if the extra block is not repaid."""
+    lanes, size = form.lanes, form.lanes.channels * stage.input.dtype.itemsize
     by_stores = TARGET.slow_split_stores and not (form.crowded or form.quantized)
-    *outer_strides, _ = spec.in_nhwc_order((y if by_stores else x).strides, 0)
-    possible = (lanes.channels, lanes.channel_pitch, spec.multiplier) == (form.width, 1, 1) and not any(
+    *outer_strides, _ = stage.in_nhwc_order(stage.y_strides if by_stores else stage.x_strides, 0)
+    possible = (lanes.channels, lanes.channel_pitch, stage.multiplier) == (form.width, 1, 1) and not any(
         stride % size for stride in outer_strides
     )
-    few_products = spec.rows.kernel * spec.columns.kernel <= _FEW_TAPS
+    few_products = stage.rows.kernel * stage.columns.kernel <= _FEW_TAPS
     least_blocks = 8 if form.crowded or form.doubled or (by_stores and few_products) else 16
     bits = (
-        (size - 1) & -_NUMPY_ALIGNMENT if possible and spec.channels >= least_blocks * lanes.channels else 0
+        (size - 1) & -_NUMPY_ALIGNMENT if possible and stage.channels >= least_blocks * lanes.channels else 0
     )
-    return SkewBits(y=bits) if by_stores else SkewBits(x=bits)
+    return (bits, 0) if by_stores else (0, bits)
 
 
 def walks_backward(x: Value, y: Value) -> Value:

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dwconv.cpu.codegen.code import Code
+from dwconv.cpu.codegen.instructions import FACTOR_DTYPE, is_half, picker, shifted, widened
+from dwconv.cpu.codegen.memory import PartialAccess, Selection, load_first, store, whole_lanes
+from dwconv.cpu.codegen.values import I32, U16, Value, opaque, where
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.stretch import ABSENT
-from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE, is_half, picker, shifted, widened
-from dwconv.cpu.kernels.vector.memory import PartialAccess, Selection, load_first, store, whole_lanes
-from dwconv.cpu.kernels.vector.values import I32, U16, Value, opaque, where
 
 
 class Row(NamedTuple):

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.geometry import Window
+from dwconv.cpu.codegen.instructions import unpacked_order
+from dwconv.cpu.codegen.memory import whole_lanes
+from dwconv.cpu.codegen.target import TARGET
 from dwconv.cpu.kernels.depthwise.lanes import Lanes, vector_lanes
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm
-from dwconv.cpu.kernels.target import TARGET
-from dwconv.cpu.kernels.vector.instructions import unpacked_order
-from dwconv.cpu.kernels.vector.memory import whole_lanes
 
 _MOST_WRITTEN_TWICE = 128
 """Multiply-adds. More would take too long to compile."""

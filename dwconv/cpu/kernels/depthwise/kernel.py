@@ -4,16 +4,17 @@ from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
+from dwconv.cpu.codegen import lookahead
+from dwconv.cpu.codegen.instructions import rounding_toward_zero
+from dwconv.cpu.codegen.memory import load, load_record
+from dwconv.cpu.codegen.values import Value, at_most, where
 from dwconv.cpu.kernels.depthwise.crowding import walks_backward
 from dwconv.cpu.kernels.depthwise.form import Form
+from dwconv.cpu.kernels.depthwise.schedule import Job
 from dwconv.cpu.kernels.depthwise.slide import write_segment
 from dwconv.cpu.kernels.depthwise.slide_tables import Segment
 from dwconv.cpu.kernels.depthwise.step import Call, Channels, Stepper, Tile
-from dwconv.cpu.kernels.vector import lookahead
-from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import rounding_toward_zero
-from dwconv.cpu.kernels.vector.memory import load, load_record
-from dwconv.cpu.kernels.vector.values import Value, at_most, where
+from dwconv.cpu.runtime.command import Task, kernel
 
 
 class _Place(NamedTuple):
@@ -24,21 +25,13 @@ class _Place(NamedTuple):
     piece: Value
 
 
-def write_kernel(
-    code: Code,
-    form: Form,
-    tables: Value,
-    packed: Value,
-    x: Value,
-    y: Value,
-    first_task: Value,
-    end_task: Value,
-) -> None:
-    call = Call(code, form, tables, packed, x)
-    job = call.job
+@kernel
+def write_kernel(tasks: Task, form: Form) -> None:
+    code, job, (y, x, packed) = tasks.code, tasks.job(Job), tasks.buffers(3)
+    call, first_task, end_task = Call(code, form, job, packed, x), tasks.first, tasks.end
     backward = walks_backward(x, y) & form.crowded
     direction = where(backward, code.constant(-1), 1)
-    sweeps_rows = lookahead.is_on(tables + job.lookahead) | form.sweeps_rows
+    sweeps_rows = lookahead.is_on(job.lookahead) | form.sweeps_rows
     inner_count = where(sweeps_rows, job.segments, job.tiles)
     outer_count = where(sweeps_rows, job.tiles, job.segments)
     task = code.variable(first_task)
@@ -52,7 +45,7 @@ def write_kernel(
         end = at_most(first + end_task - task.value, inner_count)
         task.value += end - first
 
-        origin_at = tables + job.origin_table + origin * 16
+        origin_at = job.origin_table + origin * 16
         x_origin = x + rest * job.x_image_stride + load(origin_at)
         y_origin = y + rest * job.y_image_stride + load(origin_at + 8)
         tile_at, segment_at = partial(Tile, call, x_origin, y_origin), partial(_segment, call)
@@ -81,13 +74,13 @@ def write_kernel(
 def _sweep_blocks(
     call: Call, segment: Segment, place: _Place, first: Value, end: Value, direction: Value, tile: Tile
 ) -> None:
-    code, job, head, blocks = call.code, call.job, call.head, call.tables + call.job.block_table
+    code, job, head, blocks = call.code, call.job, call.head, call.job.block_table
     constants = code.variable(call.packed + head.first_block + first * head.block_bytes)
     block = code.variable(blocks + first * 16)
     with code.repeat(lambda: ~block.value.equals(blocks + end * 16)):
         if call.form.lanes.pixels == 1:
             piece = place.piece + ((block.value - blocks >> 4) - first) * direction
-            lookahead.fetch(code, call.tables + job.lookahead, (place.x, place.y), piece)
+            lookahead.fetch(code, job.lookahead, (place.x, place.y), piece)
         channels = Channels(load(block.value), load(block.value + 8), constants.value)
         write_segment(call, Stepper(call, tile, channels), segment)
         constants.value += direction * head.block_bytes
@@ -95,4 +88,4 @@ def _sweep_blocks(
 
 
 def _segment(call: Call, index: Value) -> Segment:
-    return load_record(call.tables + call.job.segment_table + index * (8 * len(Segment._fields)), Segment)
+    return load_record(call.job.segment_table + index * (8 * len(Segment._fields)), Segment)

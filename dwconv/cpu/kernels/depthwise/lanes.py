@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.codegen.target import TARGET
+from dwconv.ir.depthwise import Depthwise
 
 MAX_WINDOW = 64
 """The elements that one load may span: a mask has 64 bits."""
@@ -64,9 +64,9 @@ class Arrangement(NamedTuple):
     order: str
     """The result's axes, from the outermost in memory to the innermost."""
 
-    def can_write(self, spec: DepthwiseSpec, y_strides: tuple[int, ...]) -> bool:
+    def can_write(self, stage: Depthwise, y_strides: tuple[int, ...]) -> bool:
         """Whether a vector's outputs are neighbours in an array with these strides."""
-        strides, itemsize = spec.in_nhwc_order(y_strides, 0), spec.output.dtype.itemsize
+        strides, itemsize = stage.in_nhwc_order(y_strides, 0), stage.output.dtype.itemsize
         per_pixel = self.lanes.per_pixel
         one_pixel = self.lanes.pixels == 1 or self.cross.window.out == 1
         return (per_pixel == 1 or strides[3] == itemsize) and (
@@ -78,34 +78,34 @@ def vector_lanes(itemsize: int) -> int:
     return TARGET.vector_bits // (8 * itemsize)
 
 
-def arrange(spec: DepthwiseSpec, x_strides: tuple[int, ...]) -> Arrangement:
-    """`x_strides` are in bytes, in the order of `spec.axes`."""
-    order = _memory_order(spec, x_strides)
-    axes = {"H": Axis(1, spec.rows), "W": Axis(2, spec.columns)}
+def arrange(stage: Depthwise, x_strides: tuple[int, ...]) -> Arrangement:
+    """`x_strides` are in bytes, in the order of `stage.axes`."""
+    order = _memory_order(stage, x_strides)
+    axes = {"H": Axis(1, stage.rows), "W": Axis(2, stage.columns)}
     outer, inner = sorted(axes.values(), key=lambda axis: order.find("NHWC"[axis.place]))
-    strides, itemsize = spec.in_nhwc_order(x_strides, 0), spec.input.dtype.itemsize
-    width = vector_lanes(spec.sum_dtype.itemsize)
+    strides, itemsize = stage.in_nhwc_order(x_strides, 0), stage.input.dtype.itemsize
+    width = vector_lanes(stage.sum_dtype.itemsize)
     reach = min(MAX_WINDOW, 4 * width)
 
     channels = copies = 1
     channel_pitch, misfit = divmod(strides[3], itemsize)
     if order[-1] == "C":
-        copies = min(spec.multiplier, width)
+        copies = min(stage.multiplier, width)
         if not misfit:
-            channels = min(spec.channels, width // copies, (reach - 1) // max(abs(channel_pitch), 1) + 1)
+            channels = min(stage.channels, width // copies, (reach - 1) // max(abs(channel_pitch), 1) + 1)
     channel_pitch *= channels > 1
     extent = (channels - 1) * abs(channel_pitch) + 1
 
     pixels = 1
     pitch, misfit = divmod(strides[inner.place], itemsize)
     pixel_pitch = pitch * inner.window.stride
-    holds_whole_pixels = order[-1] != "C" or channels * copies == spec.out_channels
+    holds_whole_pixels = order[-1] != "C" or channels * copies == stage.out_channels
     # Borders are masked by input element, so no two pixels may share one.
     if holds_whole_pixels and not misfit and abs(pitch) >= extent:
         pixels = min(width // (channels * copies), (reach - extent) // abs(pixel_pitch) + 1)
         # One pixel fewer may let two registers hold the inputs of all taps, not of the first alone.
         fitting = (2 * width - extent - (inner.window.span - 1) * abs(pitch)) // abs(pixel_pitch) + 1
-        if spec.weights_quant is None and TARGET.masks and 4 * fitting >= 3 * pixels:
+        if stage.weights_quant is None and TARGET.masks and 4 * fitting >= 3 * pixels:
             pixels = min(pixels, fitting)
     lanes = Lanes(pixels, channels, copies, pixel_pitch * (pixels > 1), channel_pitch)
     return Arrangement(lanes, inner, outer, order) if pixels > 1 else Arrangement(lanes, outer, inner, order)
@@ -120,13 +120,13 @@ def dense_strides(shape: tuple[int, ...], itemsize: int, axes: str, order: str) 
     return tuple(strides[name] for name in axes)
 
 
-def _memory_order(spec: DepthwiseSpec, strides: tuple[int, ...]) -> str:
+def _memory_order(stage: Depthwise, strides: tuple[int, ...]) -> str:
     """The input's axes by falling stride, with the batch first. Axes that do not move go outward."""
-    info = spec.input
-    if strides == dense_strides(info.shape, info.dtype.itemsize, spec.axes, spec.axes):
-        return spec.axes
+    info = stage.input
+    if strides == dense_strides(info.shape, info.dtype.itemsize, stage.axes, stage.axes):
+        return stage.axes
     pitch = {
         name: abs(stride) if stride and size > 1 and name != "N" else np.inf
-        for name, size, stride in zip(spec.axes, info.shape, strides, strict=True)
+        for name, size, stride in zip(stage.axes, info.shape, strides, strict=True)
     }
-    return "".join(sorted(spec.axes, key=lambda name: -pitch[name]))
+    return "".join(sorted(stage.axes, key=lambda name: -pitch[name]))

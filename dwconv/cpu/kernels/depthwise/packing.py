@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.backend import Constants
-from dwconv.core.buffers import CACHE_LINE, aligned_empty
+from dwconv.core.aligned import CACHE_LINE, aligned_empty
 from dwconv.core.epilogue import Epilogue, requantization
 from dwconv.core.quantization import Quantization
+from dwconv.cpu.codegen.instructions import FACTOR_DTYPE
+from dwconv.cpu.codegen.target import TARGET
+from dwconv.cpu.codegen.values import I16, I32, I64, U8
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.weight_order import WeightOrder
 from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES, IntegerData, float_settings
-from dwconv.cpu.kernels.target import TARGET
-from dwconv.cpu.kernels.vector.instructions import FACTOR_DTYPE
-from dwconv.cpu.kernels.vector.values import I16, I32, I64, U8
+from dwconv.ir.buffers import Buffer, Constants
 
 
 class Head(NamedTuple):
@@ -92,12 +92,12 @@ class Packer:
         self._head = np.array(
             [*head, *(sum(tap >= 0 for tap in taps) for taps in order.phases)], I64
         ).tobytes()
-        self._size = (self._first_block + blocks * head.block_bytes,)
+        self.buffer = Buffer(U8, self._first_block + blocks * head.block_bytes, self.pack)
 
     def pack(self, constants: Constants) -> NDArray[np.uint8]:
         settings, vectors = self._vectors(constants.weights, constants.bias)
-        packed, head = aligned_empty(self._size, U8), settings + self._head
-        packed.data[: len(head)] = head
+        packed, head = aligned_empty((self.buffer.size,), U8), settings + self._head
+        packed.data[: self._first_block] = head.ljust(self._first_block, b"\0")
         blocks = np.ndarray(self._shape, vectors.dtype, packed, self._first_block)
         # `take` goes element by element, so it is kept for the blocks that need it.
         plain, (_, count, lanes) = self._plain_blocks, self._shape

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
+from dwconv.cpu.codegen.target import TARGET
 from dwconv.cpu.kernels.depthwise.crowding import with_room
 from dwconv.cpu.kernels.depthwise.form import Cross, Form, Slide, lattice
 from dwconv.cpu.kernels.depthwise.lanes import MAX_WINDOW, Arrangement, Lanes, arrange, vector_lanes
 from dwconv.cpu.kernels.epilogue.form import epilogue_form
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.ir.depthwise import Depthwise
 
 # In multiply-adds. These bound the size of the code, and with it the time to compile.
 _MOST_IN_A_STEP = 150
@@ -22,28 +22,28 @@ _MOST_LOADS = 16
 _PRESENCE_BITS = 63
 
 
-def choose_form(
-    spec: DepthwiseSpec, weights_dtype: np.dtype[np.generic], x_strides: tuple[int, ...]
-) -> tuple[Arrangement, Form]:
+def choose_form(stage: Depthwise) -> tuple[Arrangement, Form]:
     """The form, and the arrangement that it is for."""
-    per_channel = spec.weights_quant is not None and spec.weights_quant.axis is not None
-    epilogue = epilogue_form(spec.epilogue, spec.requantization, per_channel)
-    arrangement = arrange(spec, x_strides)
+    per_channel = stage.weights_quant is not None and stage.weights_quant.axis is not None
+    epilogue = epilogue_form(stage.epilogue, stage.requantization, per_channel)
+    arrangement = arrange(stage, stage.x_strides)
     lanes = arrangement.lanes
     # Only sliding reuses inputs, so a window of one column is taken upright.
     upright = lanes.pixels == 1 and arrangement.slide.window.kernel == 1 < arrangement.cross.window.kernel
     if upright:
         arrangement = arrangement._replace(cross=arrangement.slide, slide=arrangement.cross)
-    form = Form(spec.input.dtype.name, weights_dtype.name, lanes, *_choose_tile(spec, arrangement), epilogue)
+    form = Form(
+        stage.input.dtype.name, stage.weights_dtype.name, lanes, *_choose_tile(stage, arrangement), epilogue
+    )
     place, window = arrangement.slide
     if not upright:  # whose pitch would follow the image's width
-        form = with_room(form, spec.in_nhwc_order(x_strides, 0)[place] * window.dilation)
-    if _gains_by_doubling(spec, form):
-        form = _doubled(spec, form)
+        form = with_room(form, stage.in_nhwc_order(stage.x_strides, 0)[place] * window.dilation)
+    if _gains_by_doubling(stage, form):
+        form = _doubled(stage, form)
     return arrangement._replace(lanes=form.lanes), form
 
 
-def _gains_by_doubling(spec: DepthwiseSpec, form: Form) -> bool:
+def _gains_by_doubling(stage: Depthwise, form: Form) -> bool:
     """AVX2 widens 16 bytes as cheaply as 8. Floats that wait on memory are best taken a line at a time."""
     slide, width = form.slide, form.width
     waits_on_memory = form.crowded or (slide.inputs > 1 and not form.dtype.endswith("float16"))
@@ -51,14 +51,14 @@ def _gains_by_doubling(spec: DepthwiseSpec, form: Form) -> bool:
         (TARGET.vector_bits, slide.style, form.lanes) == (256, "unrolled", Lanes(1, width, 1, 0, 1))
         and (form.factors == 2 if form.quantized else waits_on_memory)
         and 2 * form.cross.bands * min(slide.ages, slide.outputs) <= _SUM_REGISTERS
-        and -spec.channels % (2 * width) <= spec.channels // 4
-        and spec.channels >= 2 * width
+        and -stage.channels % (2 * width) <= stage.channels // 4
+        and stage.channels >= 2 * width
     )
 
 
-def _doubled(spec: DepthwiseSpec, form: Form) -> Form:
+def _doubled(stage: Depthwise, form: Form) -> Form:
     lanes, slide = form.lanes._replace(channels=2 * form.width), form.slide
-    outputs = _unrolled_outputs(spec, lanes, slide, form.cross) or slide.outputs
+    outputs = _unrolled_outputs(stage, lanes, slide, form.cross) or slide.outputs
     if not form.quantized:
         outputs = min(outputs, max(slide.ages, 2))
     if slide.ages > slide.outputs:  # all its sums are open at once
@@ -66,9 +66,9 @@ def _doubled(spec: DepthwiseSpec, form: Form) -> Form:
     return form._replace(lanes=lanes, slide=slide._replace(outputs=outputs))
 
 
-def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, Cross]:
+def _choose_tile(stage: Depthwise, arrangement: Arrangement) -> tuple[Slide, Cross]:
     lanes, across, along = arrangement.lanes, arrangement.cross.window, arrangement.slide.window
-    quantized = spec.weights_quant is not None
+    quantized = stage.weights_quant is not None
     depth = TARGET.dot_depth if quantized else 1
     slide_depth, cross_depth = (min(depth, along.kernel), 1) if across.kernel == 1 else (1, depth)
     slide = Slide("loop", -(-along.kernel // slide_depth), lattice(along, slide_depth)[1], slide_depth)
@@ -79,14 +79,14 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
         if not TARGET.masks and across.kernel * across.stride > 32:  # loads and shuffles take long to compile
             bands = min(bands, 2)
 
-    whole = _whole_cross(spec, lanes, across, cross_depth, bands, slide)
-    if outputs := _unrolled_outputs(spec, lanes, slide, whole):
+    whole = _whole_cross(stage, lanes, across, cross_depth, bands, slide)
+    if outputs := _unrolled_outputs(stage, lanes, slide, whole):
         return slide._replace(style="unrolled", outputs=outputs), whole
-    cover = _cover(spec, lanes, across, cross_depth, cross_depth, slide)
+    cover = _cover(stage, lanes, across, cross_depth, cross_depth, slide)
     in_rounds = Cross(cross_depth, bands, cross_depth, cross_depth, True, *cover)
     if not _can_loop(slide):
         # One band needs half the registers, and loads a weight for every product.
-        single = _whole_cross(spec, lanes, across, cross_depth, 1, slide)
+        single = _whole_cross(stage, lanes, across, cross_depth, 1, slide)
         fits = slide.inputs == 1 and slide.ages <= TARGET.registers - 3 and across.kernel > 1
         if fits and _products(single) * slide.taps <= _MOST_IN_A_STEP // depth:
             return slide, single
@@ -98,7 +98,7 @@ def _choose_tile(spec: DepthwiseSpec, arrangement: Arrangement) -> tuple[Slide, 
     # A third band spares loads where the weights come from memory.
     has_room = 3 * slide.ages <= _SUM_REGISTERS and 3 * step <= 2 * _MOST_IN_A_STEP
     if bands == 2 and lanes.pixels == 1 and not quantized and has_room and step > 2 * TARGET.registers:
-        return slide, _whole_cross(spec, lanes, across, cross_depth, 3, slide)
+        return slide, _whole_cross(stage, lanes, across, cross_depth, 3, slide)
     return slide, whole
 
 
@@ -107,15 +107,19 @@ def _can_loop(slide: Slide) -> bool:
     return slide.inputs <= _MOST_INPUTS and slide.ages <= max(_SUM_REGISTERS // 2, 7) and slide.taps <= 28
 
 
-def _unrolled_outputs(spec: DepthwiseSpec, lanes: Lanes, slide: Slide, cross: Cross) -> int:
+def _unrolled_outputs(stage: Depthwise, lanes: Lanes, slide: Slide, cross: Cross) -> int:
     """The length of an unrolled segment, or 0 if it would be too short to repay loading its first inputs."""
-    several_pixels, quantized = lanes.pixels > 1, spec.weights_quant is not None
-    if spec.padding_mode != "constant" or slide.inputs > _MOST_INPUTS or (several_pixels and cross.bands > 1):
+    several_pixels, quantized = lanes.pixels > 1, stage.weights_quant is not None
+    if (
+        stage.padding_mode != "constant"
+        or slide.inputs > _MOST_INPUTS
+        or (several_pixels and cross.bands > 1)
+    ):
         return 0
     # Dot products of bytes are written twice, for split weights.
     budget = _MOST_IN_A_SEGMENT // (2 if quantized and (several_pixels or TARGET.dot_depth == 4) else 1)
     most = TARGET.registers // (2 * cross.bands)
-    if lanes.used > vector_lanes(spec.sum_dtype.itemsize):  # it stores early, so few of its sums are open
+    if lanes.used > vector_lanes(stage.sum_dtype.itemsize):  # it stores early, so few of its sums are open
         budget, most = budget // 3, 8
     outputs = min(
         most,
@@ -131,11 +135,11 @@ def _unrolled_outputs(spec: DepthwiseSpec, lanes: Lanes, slide: Slide, cross: Cr
 
 
 def _whole_cross(
-    spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, bands: int, slide: Slide
+    stage: Depthwise, lanes: Lanes, window: Window, depth: int, bands: int, slide: Slide
 ) -> Cross:
     """All cross taps in one round. Bands share their rows where that takes fewer instructions."""
     rows = window.kernel + -window.kernel % depth
-    covers, pitch = _cover(spec, lanes, window, depth, rows, slide)
+    covers, pitch = _cover(stage, lanes, window, depth, rows, slide)
     apart = Cross(window.kernel, bands, rows + -rows % covers, depth, False, covers, pitch)
     stride = lattice(window)[1]
     if lanes.pixels > 1 or stride >= window.kernel:
@@ -149,15 +153,15 @@ def _whole_cross(
 
 
 def _cover(
-    spec: DepthwiseSpec, lanes: Lanes, window: Window, depth: int, rows: int, slide: Slide
+    stage: Depthwise, lanes: Lanes, window: Window, depth: int, rows: int, slide: Slide
 ) -> tuple[int, int]:
     """How many rows to take out of one load, and their pitch. Only pixels of one row lie that close."""
     pitch = lanes.pixel_pitch // window.stride * window.dilation
-    if pitch == 0 or spec.padding_mode != "constant":
+    if pitch == 0 or stage.padding_mode != "constant":
         return 1, 0
-    width, extent = vector_lanes(spec.sum_dtype.itemsize), int(np.ptp(lanes.offsets())) + 1
+    width, extent = vector_lanes(stage.sum_dtype.itemsize), int(np.ptp(lanes.offsets())) + 1
     # One instruction permutes two registers of floats, or all the bytes that a mask can cover.
-    reach = min(MAX_WINDOW, 4 * width) if spec.weights_quant else 2 * width
+    reach = min(MAX_WINDOW, 4 * width) if stage.weights_quant else 2 * width
     fitting = (reach - extent) // abs(pitch) + 1
     covers = rows if fitting >= window.kernel else min(rows, fitting - fitting % depth)
     # Lanes that lie as they are needed take no permute. That is worth a few loads, or more if reused.

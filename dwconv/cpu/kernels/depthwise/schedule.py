@@ -6,28 +6,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.core.geometry import Window
 from dwconv.core.tensor import byte_range
-from dwconv.cpu.kernels import pool
+from dwconv.cpu.codegen import lookahead
+from dwconv.cpu.codegen.target import TARGET
 from dwconv.cpu.kernels.depthwise.form import Form, lattice
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
 from dwconv.cpu.kernels.depthwise.slide_tables import slide_tables
 from dwconv.cpu.kernels.depthwise.stretch import Stretch, Table, interior
 from dwconv.cpu.kernels.depthwise.tile_table import tile_table
-from dwconv.cpu.kernels.launch import Layout
-from dwconv.cpu.kernels.target import TARGET
-from dwconv.cpu.kernels.vector import lookahead
+from dwconv.cpu.runtime.command import useful_threads
+from dwconv.cpu.runtime.executor import Layout
+from dwconv.ir.depthwise import Depthwise
 
 _PIECE = 4096
 """Outputs of a long axis that one table describes. It is reused along the interior."""
 
 
 class Job(NamedTuple):
-    """The head of a job's array. A task is one tile, over one segment, for one group of blocks.
+    """A task is one tile, over one segment, for one group of blocks.
 
     Tasks are numbered by image, origin, group, and then segment and tile in the form's order.
-    Tables are given by their offset in the job.
     """
 
     tasks: Any
@@ -60,25 +59,23 @@ class Job(NamedTuple):
 
 
 def schedule(
-    spec: DepthwiseSpec,
+    stage: Depthwise,
     arrangement: Arrangement,
     form: Form,
-    x: Layout,
-    y: Layout,
     skew: int,
-) -> list[Table]:
+) -> list[Job]:
     """One job, or a few where an axis is long."""
-    xs, ys = spec.in_nhwc_order(x.strides, 0), spec.in_nhwc_order(y.strides, 0)
-    itemsize = spec.input.dtype.itemsize
-    x_start, x_end = byte_range(x)
-    first_channels = form.lanes.blocks(spec.channels, spec.multiplier, skew)
-    blocks = np.stack([first_channels // spec.multiplier * xs[3], first_channels * ys[3]], axis=1)
+    xs, ys = stage.in_nhwc_order(stage.x_strides, 0), stage.in_nhwc_order(stage.y_strides, 0)
+    itemsize = stage.input.dtype.itemsize
+    x_start, x_end = byte_range(Layout(stage.input.shape, stage.x_strides, stage.input.dtype))
+    first_channels = form.lanes.blocks(stage.channels, stage.multiplier, skew)
+    blocks = np.stack([first_channels // stage.multiplier * xs[3], first_channels * ys[3]], axis=1)
 
     def stretches(place: int, window: Window) -> list[tuple[Stretch, Table]]:
         shift = np.array([window.stride * xs[place], ys[place]]) * _PIECE if window.out > _PIECE else (0, 0)
         return [
             (
-                Stretch(window, spec.padding_mode, start, stop, xs[place], ys[place]),
+                Stretch(window, stage.padding_mode, start, stop, xs[place], ys[place]),
                 np.arange(repeats)[:, None] * shift,
             )
             for start, stop, repeats in _pieces(window)
@@ -92,15 +89,15 @@ def schedule(
         steps, segments = slide_tables(form.slide, slide, _longest_segment(form, slide))
         gap = lattice(slide.window, form.slide.depth)[0]
         tiles = tile_table(form, cross, itemsize)
-        lines = spec.batch * len(origins) * len(segments) * len(tiles)
-        group_blocks = _group_size(spec, arrangement, form, len(blocks), lines, abs(xs[3]))
+        lines = stage.batch * len(origins) * len(segments) * len(tiles)
+        group_blocks = _group_size(stage, arrangement, form, len(blocks), lines, abs(xs[3]))
         groups = -(-len(blocks) // group_blocks)
         ahead = lookahead.NONE
         if groups == form.lanes.pixels == 1:
-            ahead = _lookahead(spec, cross, slide, (len(tiles), len(segments), len(blocks)))
+            ahead = _lookahead(stage, cross, slide, (len(tiles), len(segments), len(blocks)))
         tables = [origins, blocks, segments, steps, tiles, ahead]
-        at = 8 * np.cumsum([len(Job._fields), *(table.size for table in tables)])
-        head = Job(
+        at = [np.ascontiguousarray(table, np.int64) for table in tables]
+        job = Job(
             tasks=lines * groups,
             x_image_stride=xs[0],
             y_image_stride=ys[0],
@@ -124,14 +121,14 @@ def schedule(
             tile_bytes=8 * tiles.shape[1],
             lookahead=at[5],
         )
-        jobs.append(np.concatenate([head, *(table.ravel() for table in tables)], dtype=np.int64))
+        jobs.append(job)
     return jobs
 
 
-def _lookahead(spec: DepthwiseSpec, cross: Stretch, slide: Stretch, counts: tuple[int, int, int]) -> Table:
+def _lookahead(stage: Depthwise, cross: Stretch, slide: Stretch, counts: tuple[int, int, int]) -> Table:
     """For so many tiles, segments and blocks. It leads by a tile, or in one dimension by a segment."""
     outer, parts = (cross, counts[0]) if cross.window.size > 1 else (slide, counts[1])
-    window, pixel = outer.window, spec.channels * spec.input.dtype.itemsize
+    window, pixel = outer.window, stage.channels * stage.input.dtype.itemsize
     is_dense = slide.x_stride == pixel and (outer is slide or cross.x_stride == pixel * slide.window.size)
     is_whole = all(axis.stop - axis.start == axis.window.out for axis in (cross, slide))
     goes_in_order = window.dilation == 1 and window.stride <= window.kernel and outer.y_stride > 0
@@ -141,7 +138,7 @@ def _lookahead(spec: DepthwiseSpec, cross: Stretch, slide: Stretch, counts: tupl
     reach = (outputs - 1) * window.stride + window.span - window.before
     sizes = window.size * outer.x_stride, window.out * outer.y_stride
     return lookahead.table(
-        math.prod(counts), sizes, (reach * outer.x_stride, outputs * outer.y_stride), spec.batch
+        math.prod(counts), sizes, (reach * outer.x_stride, outputs * outer.y_stride), stage.batch
     )
 
 
@@ -158,7 +155,7 @@ def _longest_segment(form: Form, slide: Stretch) -> int:
 
 
 def _group_size(
-    spec: DepthwiseSpec, arrangement: Arrangement, form: Form, blocks: int, lines: int, channel_stride: int
+    stage: Depthwise, arrangement: Arrangement, form: Form, blocks: int, lines: int, channel_stride: int
 ) -> int:
     """How many blocks a task takes in turn. The more, the more of each pixel is read in one sweep."""
     if form.slide.style == "long" and arrangement.cross.window.kernel > 1:
@@ -169,16 +166,16 @@ def _group_size(
         most = max(1, 2**15 // max(channel_stride, 1))  # whole planes that stay in that cache
     groups = -(-blocks // most)
     # Small maps have few tiles, so threads share the channels.
-    while groups * lines < 4 * min(useful_threads(spec, form), 16) and blocks >= 24 * groups:
+    while groups * lines < 4 * min(useful_threads(cycles_of(stage, form)), 16) and blocks >= 24 * groups:
         groups *= 2
     return -(-blocks // groups)
 
 
-def useful_threads(spec: DepthwiseSpec, form: Form) -> int:
-    """How many threads the layer has work for, from a rough count of its cycles."""
-    vectors = math.prod(spec.output.shape) / form.lanes.used
-    products = spec.rows.kernel * spec.columns.kernel / max(form.cross.depth, form.slide.depth)
-    return pool.useful_threads(vectors * (3 + products / 2))
+def cycles_of(stage: Depthwise, form: Form) -> float:
+    """A rough count."""
+    vectors = math.prod(stage.output.shape) / form.lanes.used
+    products = stage.rows.kernel * stage.columns.kernel / max(form.cross.depth, form.slide.depth)
+    return vectors * (3 + products / 2)
 
 
 def _pieces(window: Window) -> list[tuple[int, int, int]]:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 
+from dwconv.cpu.codegen.code import Variable
+from dwconv.cpu.codegen.memory import load, store
+from dwconv.cpu.codegen.values import I32, Value, opaque
 from dwconv.cpu.kernels.depthwise.fetch import Column
 from dwconv.cpu.kernels.depthwise.packing import PHASE_TAPS
 from dwconv.cpu.kernels.depthwise.slide_tables import Segment
 from dwconv.cpu.kernels.depthwise.step import Call, Inputs, Stepper
 from dwconv.cpu.kernels.depthwise.stretch import ABSENT
-from dwconv.cpu.kernels.vector.code import Variable
-from dwconv.cpu.kernels.vector.memory import load, store
-from dwconv.cpu.kernels.vector.values import I32, Value, opaque
 
 
 def write_segment(call: Call, stepper: Stepper, segment: Segment) -> None:
@@ -158,7 +158,7 @@ def _loop(call: Call, stepper: Stepper, segment: Segment) -> None:
     code, form, finisher, ages = call.code, call.form, stepper.finisher, range(call.form.slide.ages)
     stepper.hold_weights(ages)
     sums = {age: [code.variable(stepper.start) for _ in range(form.cross.bands)] for age in ages}
-    steps = call.tables + call.job.step_table
+    steps = call.job.step_table
     with code.loop(steps + segment.first_step, steps + segment.end_step, form.slide.step_bytes) as step:
         for age in reversed(ages):
             for band, total in enumerate(sums[age]):
@@ -180,7 +180,7 @@ def _long(call: Call, stepper: Stepper, segment: Segment) -> None:
     code, slide, count = call.code, call.form.slide, call.form.slide.outputs
     sums = [[code.variable(stepper.start) for _ in range(call.form.cross.bands)] for _ in range(count)]
     with code.loop(0, call.head.phases) as phase, stepper.rounds(phase) as whole:
-        first = call.tables + call.job.step_table + phase * call.job.phase_bytes + segment.first_step
+        first = call.job.step_table + phase * call.job.phase_bytes + segment.first_step
         taps = load(call.packed + PHASE_TAPS + phase * 8)
 
         def take(step: Value | int, outputs: range) -> None:

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwconv.core.buffers import CACHE_LINE
+from dwconv.core.aligned import CACHE_LINE
+from dwconv.cpu.codegen.code import Code, Variable
+from dwconv.cpu.codegen.instructions import dot
+from dwconv.cpu.codegen.memory import PartialAccess, load, load_record, prefetch, store_first
+from dwconv.cpu.codegen.target import TARGET
+from dwconv.cpu.codegen.values import I32, Operand, Value, opaque
 from dwconv.cpu.kernels.depthwise.fetch import Column, Fetcher, Row
 from dwconv.cpu.kernels.depthwise.form import Form
 from dwconv.cpu.kernels.depthwise.packing import Head, block_of
 from dwconv.cpu.kernels.depthwise.schedule import Job
 from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
 from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES
-from dwconv.cpu.kernels.target import TARGET
-from dwconv.cpu.kernels.vector.code import Code, Variable
-from dwconv.cpu.kernels.vector.instructions import dot
-from dwconv.cpu.kernels.vector.memory import PartialAccess, load, load_record, prefetch, store_first
-from dwconv.cpu.kernels.vector.values import I32, Operand, Value, opaque
 
 OpenSums = dict[int, list[Variable]]
 """By age, the sum of each band."""
@@ -31,9 +31,8 @@ Inputs = dict[int, Value]
 class Call:
     """What stays the same through a call of the kernel."""
 
-    def __init__(self, code: Code, form: Form, tables: Value, packed: Value, x: Value) -> None:
-        self.code, self.form, self.tables, self.packed = code, form, tables, packed
-        self.job = job = load_record(tables, Job)
+    def __init__(self, code: Code, form: Form, job: Job, packed: Value, x: Value) -> None:
+        self.code, self.form, self.job, self.packed = code, form, job, packed
         self.head = load_record(packed + SETTINGS_BYTES, Head)
         self.settings = Settings(form.epilogue, packed)
         self.partial = PartialAccess(code, x + job.x_start, x + job.x_end) if form.lanes.pixels > 1 else None
@@ -44,7 +43,7 @@ class Tile:
     """A row of the tile table, read."""
 
     def __init__(self, call: Call, x: Value, y: Value, index: Value) -> None:
-        form, address = call.form, call.tables + call.job.tile_table + index * call.job.tile_bytes
+        form, address = call.form, call.job.tile_table + index * call.job.tile_bytes
         self._form, self._fetcher, self._x = form, call.fetcher, x
         self.first_round, self.end_round = load(address), load(address + 8)
         self.outputs = _read_rows(address + 16, y, form.cross.bands, masked=True)

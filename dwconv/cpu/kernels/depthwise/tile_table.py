@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from dwconv.cpu.codegen.target import TARGET
 from dwconv.cpu.kernels.depthwise.form import Form, lattice, rounds
 from dwconv.cpu.kernels.depthwise.stretch import ABSENT, Stretch, Table, interior
-from dwconv.cpu.kernels.target import TARGET
 
 
 def tile_table(form: Form, stretch: Stretch, itemsize: int) -> Table:

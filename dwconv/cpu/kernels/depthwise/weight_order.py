@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.depthwise import DepthwiseSpec
 from dwconv.cpu.kernels.depthwise.form import Form, phases, rounds
 from dwconv.cpu.kernels.depthwise.lanes import Arrangement
+from dwconv.ir.depthwise import Depthwise
 
 
 class WeightOrder(NamedTuple):
@@ -51,13 +51,13 @@ class WeightOrder(NamedTuple):
         return first[:, None] + order % lanes.per_pixel
 
 
-def weight_order(spec: DepthwiseSpec, arrangement: Arrangement, form: Form, skew: int) -> WeightOrder:
+def weight_order(stage: Depthwise, arrangement: Arrangement, form: Form, skew: int) -> WeightOrder:
     return WeightOrder(
         form,
-        spec.channels,
-        spec.multiplier,
+        stage.channels,
+        stage.multiplier,
         skew,
-        spec.filters.shape[:2],
+        stage.weights_shape[:2],
         arrangement.slide.place - 1,
         tuple(map(tuple, phases(form.slide, arrangement.slide.window).tolist())),
         rounds(form, arrangement.cross.window),

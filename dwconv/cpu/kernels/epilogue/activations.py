@@ -1,9 +1,10 @@
 """The activation functions on float vectors. NaN passes through each."""
 
+import math
 from collections.abc import Callable
 
-from dwconv.cpu.kernels.vector.functions import absolute, exp, expm1, normal_cdf, softplus, tanh
-from dwconv.cpu.kernels.vector.values import Value, at_most, clamp, elementwise, multiply_add, where
+from dwconv.cpu.codegen.functions import absolute, exp, expm1, log, normal_cdf, softplus, tanh
+from dwconv.cpu.codegen.values import Value, at_most, clamp, elementwise, multiply_add, where
 
 FUNCTIONS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "identity": lambda x, a, b: x,
@@ -20,4 +21,6 @@ FUNCTIONS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "hard_swish": lambda x, a, b: x * (clamp(x + 3, 0, 6) * (1 / 6)),
     "swish": lambda x, a, b: x / (1 + exp(-a * x)),
     "gelu": lambda x, a, b: x * normal_cdf(x),
+    "exp": lambda x, a, b: exp(x),
+    "log": lambda x, a, b: where(x < 0, math.nan, log(x)),
 }

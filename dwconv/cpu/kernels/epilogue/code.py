@@ -5,10 +5,7 @@ from operator import or_
 
 import numpy as np
 
-from dwconv.cpu.kernels.epilogue.activations import FUNCTIONS
-from dwconv.cpu.kernels.epilogue.data import TABLE_OFFSET
-from dwconv.cpu.kernels.epilogue.form import BIAS, CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
-from dwconv.cpu.kernels.vector.instructions import (
+from dwconv.cpu.codegen.instructions import (
     look_up,
     multiply_add_toward_zero,
     multiply_high,
@@ -17,8 +14,8 @@ from dwconv.cpu.kernels.vector.instructions import (
     round_to_even,
     unpacked_order,
 )
-from dwconv.cpu.kernels.vector.memory import load
-from dwconv.cpu.kernels.vector.values import (
+from dwconv.cpu.codegen.memory import load
+from dwconv.cpu.codegen.values import (
     F32,
     F64,
     I32,
@@ -36,6 +33,9 @@ from dwconv.cpu.kernels.vector.values import (
     pieces,
     where,
 )
+from dwconv.cpu.kernels.epilogue.activations import FUNCTIONS
+from dwconv.cpu.kernels.epilogue.data import TABLE_OFFSET
+from dwconv.cpu.kernels.epilogue.form import BIAS, CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
 
 _SIGN = 2**31
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dwconv.core.epilogue import Epilogue, Requantization
-from dwconv.cpu.kernels.target import TARGET
+from dwconv.cpu.codegen.target import TARGET
 
 # Each channel's 32-bit constants. The short path has up to three of its own.
 CAREFUL, BIAS, SHORT, MULTIPLIER, RIGHT, LEFT = 0, 1, 2, 5, 6, 7

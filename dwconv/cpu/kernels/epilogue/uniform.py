@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dwconv.core.stages import Finish
+from dwconv.cpu.codegen.code import Code
+from dwconv.cpu.codegen.instructions import look_up
+from dwconv.cpu.codegen.memory import load
+from dwconv.cpu.codegen.values import I16, I32, Value, clamp, concatenate, lanes_of, pieces, where
 from dwconv.cpu.kernels.epilogue.code import Finisher, Settings, round_to_int32
 from dwconv.cpu.kernels.epilogue.data import SETTINGS_BYTES, IntegerData, float_settings
 from dwconv.cpu.kernels.epilogue.form import EpilogueForm, epilogue_form
-from dwconv.cpu.kernels.vector.code import Code
-from dwconv.cpu.kernels.vector.instructions import look_up
-from dwconv.cpu.kernels.vector.memory import load
-from dwconv.cpu.kernels.vector.values import I16, I32, Value, clamp, concatenate, lanes_of, pieces, where
+from dwconv.ir.stages import Finish
 
 _LARGEST_SUM = 2**29
 """What the short path is prepared for. A stage with larger sums says so."""

@@ -1,0 +1,94 @@
+"""An emitter becomes a native function of integers, which is compiled once and then kept on disk."""
+
+import hashlib
+import os
+import sys
+import uuid
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from dwconv.cpu.codegen.code import Code
+from dwconv.cpu.codegen.compiler import ARGUMENTS, CACHE_FOLDER, COMPILER, IDENTITY, Native
+from dwconv.runtime.system import uninterrupted
+
+Emitter = Callable[..., None]
+"""Called with a `Code`, its key, and the function's six int64 arguments."""
+
+SOURCE_FOLDERS = ("core", "cpu", "ir", "ops", "runtime")
+"""All of the package that an emitter can import. An edit in any of them may change a kernel."""
+
+_PACKAGE = Path(__file__).parents[2]
+_SOURCE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for name in SOURCE_FOLDERS for path in sorted((_PACKAGE / name).rglob("*.py")))
+).hexdigest()
+
+_FOLDERS = (
+    [Path(CACHE_FOLDER, "dwconv")]
+    if CACHE_FOLDER
+    else [Path(__file__).with_name("__pycache__"), user_cache_path("dwconv") / "kernels"]
+)
+"""A kernel is read from any of these, and written to the first that takes it."""
+
+_compiled: dict[tuple[Emitter, Hashable], Native] = {}
+
+
+def native(emit: Emitter, key: Hashable = None) -> Native:
+    """The function that `emit` writes for `key`, whose repr must tell it from every other key."""
+    if (emit, key) not in _compiled:
+        with uninterrupted():
+            if (emit, key) not in _compiled:
+                _compiled[emit, key] = _load_or_compile(emit, key)
+    return _compiled[emit, key]
+
+
+def _load_or_compile(emit: Emitter, key: Hashable) -> Native:
+    # Some kernels read Python's objects, whose layout depends on the interpreter's build.
+    identity = f"{emit.__module__}.{emit.__name__} {key!r} {IDENTITY} {sys.version} {_SOURCE_DIGEST}"
+    name = "dw_" + hashlib.sha256(identity.encode()).hexdigest()[:24]
+    for folder in _FOLDERS:
+        if (saved := _read(folder / f"{name}.nbc")) and (function := COMPILER.load(name, saved)):
+            return function
+
+    def write(module: Any) -> Any:
+        code = Code(module, name, ARGUMENTS)
+        emit(code, key, *code.arguments)
+        code.finish(0)
+        return code.function
+
+    function, saved = COMPILER.compile(name, write)
+    for folder in _FOLDERS:
+        if saved is None or _write(folder / f"{name}.nbc", saved):
+            break
+    return function
+
+
+def _seal(path: Path, saved: bytes) -> bytes:
+    """A file starts with this checksum, since running damaged code would crash the process."""
+    return hashlib.sha256(path.name.encode() + saved).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    seal, saved = content[:32], content[32:]
+    return saved if seal == _seal(path, saved) else None
+
+
+def _write(path: Path, saved: bytes) -> bool:
+    """Other processes see the whole file or none. A read-only or full disk only costs them a compile."""
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(_seal(path, saved) + saved)
+        os.replace(draft, path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        return False
+    return True

@@ -1,0 +1,56 @@
+"""What the processor that Numba compiles for can do."""
+
+from typing import NamedTuple
+
+from dwconv.cpu.codegen.compiler import COMPILER
+
+
+class Target(NamedTuple):
+    cpu_name: str
+    x86: bool
+    vector_bits: int
+    registers: int
+    """How many vector registers there are."""
+    masks: bool
+    """Loads and stores can skip lanes of any size at no cost."""
+    dot_depth: int
+    """How many 8-bit products one instruction adds into a 32-bit lane."""
+    directed_rounding: bool
+    """A fused multiply-add can round toward zero."""
+    byte_permutes: bool
+    converts_float16: bool
+    slow_subnormals: bool
+    slow_split_stores: bool
+    """A store that straddles two cache lines costs much more than such a load."""
+
+    @property
+    def description(self) -> str:
+        family = (
+            {512: "AVX-512", 256: "AVX2", 128: "SSE"}[self.vector_bits] if self.x86 else "portable vectors"
+        )
+        return family + (" with VNNI" if self.dot_depth == 4 else "")
+
+
+def _detect() -> Target:
+    triple, name, flags = COMPILER.processor()
+    features = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+    x86, arm = triple.startswith("x86_64"), triple.startswith(("aarch64", "arm64"))
+    avx512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= features
+    vnni = "avx512vnni" in features if avx512 else {"avx2", "avxvnni"} <= features
+    intel_like = x86 and not name.startswith("znver")
+    return Target(
+        cpu_name=name,
+        x86=x86,
+        vector_bits=512 if avx512 else 256 if "avx2" in features else 128,
+        registers=32 if avx512 or arm else 16,
+        masks=avx512,
+        dot_depth=4 if vnni else 2 if x86 else 1,
+        directed_rounding=avx512 or {"avx2", "fma"} <= features,
+        byte_permutes=avx512 and "avx512vbmi" in features,
+        converts_float16=arm or avx512 or "f16c" in features,
+        slow_subnormals=intel_like,
+        slow_split_stores=intel_like,
+    )
+
+
+TARGET = _detect()

@@ -1,0 +1,41 @@
+"""From a depthwise stage to its commands."""
+
+from dataclasses import replace
+
+from dwconv.cpu.kernels.depthwise.kernel import write_kernel
+from dwconv.cpu.kernels.depthwise.lanes import dense_strides
+from dwconv.cpu.kernels.depthwise.packing import packer
+from dwconv.cpu.kernels.depthwise.rules import choose_form
+from dwconv.cpu.kernels.depthwise.schedule import cycles_of, schedule
+from dwconv.cpu.kernels.depthwise.weight_order import weight_order
+from dwconv.cpu.runtime.command import Command
+from dwconv.ir.depthwise import Depthwise
+
+Strides = tuple[int, ...]
+
+
+def commands(stage: Depthwise) -> list[Command]:
+    arrangement, form = choose_form(stage)
+    assert arrangement.can_write(stage, stage.y_strides)
+    skew = (stage.source.skew or stage.target.skew) // stage.input.dtype.itemsize
+    order = weight_order(stage, arrangement, form, skew)
+    weights = packer(order, stage.epilogue, stage.input.quant, stage.weights_quant).buffer
+    buffers, jobs = (stage.target, stage.source, weights), schedule(stage, arrangement, form, skew)
+    per_task = cycles_of(stage, form) / sum(job.tasks for job in jobs)
+    return [
+        Command(form.name, write_kernel, form, job, buffers, job.tasks, per_task * job.tasks) for job in jobs
+    ]
+
+
+def for_views(stage: Depthwise, x_strides: Strides | None, y_strides: Strides | None) -> Depthwise:
+    """The stage for arrays with these strides. If its vectors do not fit y's, it writes in x's order."""
+    x, y = stage.input, stage.output
+    # NumPy leaves the stride of an axis of length 1 open.
+    if x_strides and any(
+        n > 1 and a != b for n, a, b in zip(x.shape, x_strides, stage.x_strides, strict=True)
+    ):
+        stage = replace(stage, source=replace(stage.source, strides=x_strides))
+    arrangement, _ = choose_form(stage)
+    if y_strides is None or not arrangement.can_write(stage, y_strides):
+        y_strides = dense_strides(y.shape, y.dtype.itemsize, stage.axes, arrangement.order)
+    return replace(stage, target=replace(stage.target, strides=y_strides))

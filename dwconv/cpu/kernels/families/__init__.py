@@ -1,1 +1,0 @@
-"""The kernels that operators share, one for each kind of stage."""

@@ -1,0 +1,149 @@
+"""What is compiled into a product, and the rule that picks it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.core.checks import real_dtype
+from dwconv.cpu.codegen.instructions import FACTOR_DTYPE
+from dwconv.cpu.codegen.target import TARGET
+from dwconv.cpu.codegen.values import F32, I32, U8, DType, lanes_of
+from dwconv.cpu.kernels.epilogue.form import EpilogueForm, epilogue_form
+from dwconv.ir.stages import Gemm
+
+FIRST_LEVEL = 24 << 10
+"""What a kernel may take of the nearest cache."""
+_MOST_ROWS = 8
+"""Each takes a general register."""
+_MOST_VECTORS = 5
+
+
+class Form(NamedTuple):
+    source: str
+    reading: str
+    """Where the rows of a tile come from.
+
+    "rows": each is a pixel of the input. "copies": the same, converted in scratch memory.
+    "patches": each is a whole window, gathered there. "taps": a table says where each tap's pixel is.
+    """
+    rows: int
+    vectors: int
+    weights_zero: str | None
+    """If bytes are multiplied as they are and the weights have a zero point: "shared" or "by channel"."""
+    epilogue: EpilogueForm
+    fold: int = 1
+    parts: int = 1
+    """One vector of floats would take a load for each product. So its channels may spread over `parts`
+    vectors, each channel with `fold` lanes for as many neighbouring factors.
+    """
+
+    @property
+    def sums(self) -> DType:
+        return real_dtype(np.dtype(self.source)) if self.epilogue.words == 0 else I32
+
+    @property
+    def lanes(self) -> int:
+        return lanes_of(self.sums)
+
+    @property
+    def factor(self) -> DType:
+        """Of the input, as the product takes it."""
+        return self.sums if self.sums != I32 else U8 if TARGET.dot_depth == 4 else FACTOR_DTYPE
+
+    @property
+    def depth(self) -> int:
+        """The factors in one lane."""
+        return self.sums.itemsize // self.factor.itemsize
+
+    @property
+    def weight_vectors(self) -> int:
+        """One more sums the inputs, for the zero point of the weights."""
+        return self.vectors * self.parts + (self.weights_zero is not None)
+
+    @property
+    def head_words(self) -> int:
+        """A channel's words before the weights: where its sum starts, the epilogue's, its zero point."""
+        return 1 + self.epilogue.words + (self.weights_zero == "by channel")
+
+
+class Job(NamedTuple):
+    """Lengths count bytes, unless they are of the image."""
+
+    pixels: Any
+    block: Any
+    """The pixels of a task."""
+    groups: Any
+    panels: Any
+    width: Any
+    panel_bytes: Any
+    taps: Any
+    depth_bytes: Any
+    """Of a row of factors in one tap, as whole lanes."""
+    channels: Any
+    """Of one group."""
+    row_pitch: Any
+    """In scratch memory."""
+    x_bytes: Any
+    y_pitch: Any
+    rows: Any
+    columns: Any
+    padding: Any
+    """A kernel row of the input's zero."""
+    zero: Any
+    prefetch_step: Any
+    settings: Any
+
+
+def choose_form(stage: Gemm) -> Form:
+    quant, weights_zero = stage.weights_quant, None
+    if quant is not None and TARGET.dot_depth == 4 and np.any(stage.signed_weights_zero):
+        weights_zero = "by channel" if np.ndim(quant.zero_point) else "shared"
+    epilogue = epilogue_form(
+        stage.finish.epilogue, stage.finish.numbers, quant is not None and quant.axis is not None
+    )
+    form = Form(stage.source.dtype.name, "rows", 1, 1, weights_zero, epilogue)
+    is_ready = stage.source.dtype == form.factor and stage.depth % form.depth == 0
+    if stage.direct:
+        form = form._replace(reading="taps", source=form.factor.name)
+    elif not stage.is_pointwise or (not is_ready and stage.groups > 1):
+        form = form._replace(reading="patches")
+    elif not is_ready:
+        form = form._replace(reading="copies")
+    return min(_tiles(form, stage.pixels), key=lambda tile: _cycles(tile, stage))
+
+
+def folded(form: Form, stage: Gemm) -> Form:
+    depth, is_whole = stage.taps * stage.depth, form.reading == "patches"
+    if form.sums != F32 or form.reading == "taps" or stage.groups > 1 or stage.width > form.lanes:
+        return form
+    for fold, parts in ((4, 1), (2, 1), (2, 2)):
+        fits = stage.width * fold <= parts * form.lanes and (form.rows + 1) * parts < TARGET.registers
+        if fits and depth >= 4 * fold and (is_whole or depth % fold == 0):
+            return form._replace(fold=fold, parts=parts)
+    return form
+
+
+def _tiles(form: Form, pixels: int) -> list[Form]:
+    """For each width the tallest tile that the registers hold, and shorter ones for few pixels."""
+    tiles = []
+    for vectors in range(_MOST_VECTORS, 0, -1):
+        held = vectors + (form.weights_zero is not None)
+        spare = 1 + (form.depth == 2)
+        tallest = min((TARGET.registers - held - spare) // held, _MOST_ROWS)
+        heights = {tallest, tallest - 1, 4, 2, 1} if pixels < 16 * tallest else {tallest}
+        tiles += [
+            form._replace(rows=rows, vectors=vectors)
+            for rows in sorted(heights, reverse=True)
+            if 0 < rows <= tallest
+        ]
+    return tiles
+
+
+def _cycles(form: Form, stage: Gemm) -> float:
+    """Two products and two loads a cycle, and half a vector of weights from the second-level cache."""
+    rows, held = form.rows, form.weight_vectors
+    steps = stage.taps * -(-stage.depth // form.depth)
+    is_streamed = steps * held * TARGET.vector_bits // 8 > FIRST_LEVEL
+    step = max(rows * held / 2, (rows + held) / 2, 4, 2 * held * is_streamed) + (rows + held) / 10
+    tile = step * steps + 2 * rows * form.vectors + 10
+    return tile * -(-stage.pixels // rows) * -(-stage.width // (form.vectors * form.lanes))

@@ -1,0 +1,181 @@
+"""Writes the product of one panel with a block of rows, a tile at a time."""
+
+from contextlib import nullcontext
+from functools import partial, reduce
+from operator import or_
+from typing import Protocol
+
+import numpy as np
+
+from dwconv.core.aligned import CACHE_LINE
+from dwconv.cpu.codegen.code import Code, Variable
+from dwconv.cpu.codegen.instructions import dot
+from dwconv.cpu.codegen.memory import first_lanes, load, masked_store, prefetch, store
+from dwconv.cpu.codegen.target import TARGET
+from dwconv.cpu.codegen.values import F64, Value, at_most, concatenate, opaque
+from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
+from dwconv.cpu.kernels.gemm.form import Form, Job
+
+_CHEAP = ("identity", "clamp", "rectify", "leaky_relu", "abs", "square", "linear", "hard_swish")
+"""Epilogues that are written out for each vector of a tile. Others go through a loop."""
+Tile = list[list[Value]]
+
+
+class Rows(Protocol):
+    count: Value
+
+    def row(self, index: Value, tap: Value) -> Value:
+        """The address of a row's factors."""
+
+    def start(self, index: Value, own: Value) -> Value:
+        """What a vector of a row's sums starts from, where the panel has `own`."""
+
+
+class Panel:
+    def __init__(
+        self, code: Code, form: Form, job: Job, settings: Settings, address: Value, channels: Value
+    ) -> None:
+        """`channels` are those from this panel on."""
+        self._code, self._form, self._job, self._settings = code, form, job, settings
+        self._address, self._channels = address, channels
+        self._vector_bytes = form.lanes * form.sums.itemsize
+
+    def sweep(self, block: Rows, y: Value) -> None:
+        code, form, job = self._code, self._form, self._job
+        flags = [self._finisher(vector).needs_care for vector in range(form.vectors)]
+        needs_care = reduce(or_, [flag for flag in flags if flag is not None], code.constant(0) > 0)
+        is_whole = self._channels >= form.vectors * form.lanes
+        is_usual = ~needs_care if TARGET.masks else ~needs_care & is_whole
+        ahead = code.variable(self._address + job.panel_bytes)
+        with code.loop(0, block.count, form.rows) as top:
+            # Rows past the last repeat it, and so store the same values in the same place.
+            rows = [at_most(top + row, block.count - 1) for row in range(form.rows)]
+            self._prefetch_next(y, top)
+            tile = self._multiply(block, rows, ahead)
+            count = at_most(block.count - top, form.rows)
+            if form.epilogue.function not in _CHEAP:
+                self._store_in_a_loop(tile, y + top * job.y_pitch, count)
+            else:
+                with code.when(is_usual, likely=True):
+                    self._store(tile, [y + row * job.y_pitch for row in rows], is_whole)
+                if form.epilogue.words or not TARGET.masks:
+                    with code.when(~is_usual, likely=False):
+                        self._store_in_a_loop(tile, y + top * job.y_pitch, count)
+
+    def _prefetch_next(self, y: Value, top: Value) -> None:
+        """The lines that the next tile writes."""
+        form = self._form
+        size = form.vectors * form.lanes * np.dtype(form.epilogue.dtype).itemsize
+        for row in range(form.rows):
+            for offset in range(0, size, CACHE_LINE):
+                prefetch(y + (top + form.rows + row) * self._job.y_pitch + offset)
+
+    def _word(self, vector: Value | int, word: int) -> Value:
+        return load(
+            self._address + (vector + word * self._form.vectors) * self._vector_bytes,
+            self._form.sums,
+            self._form.lanes,
+        )
+
+    def _finisher(self, vector: Value | int) -> Finisher:
+        return Finisher(self._settings, lambda word: self._word(vector, 1 + word))
+
+    def _multiply(self, block: Rows, rows: list[Value], ahead: Variable) -> Tile:
+        code, form, job = self._code, self._form, self._job
+        starts = [self._word(vector, 0) for vector in range(form.vectors)]
+        starts += [starts[0].like(0)] * (form.weights_zero is not None)
+        if form.fold > 1:
+            bias, starts = starts[0], [starts[0].like(0)] * form.parts
+        sums = [[code.variable(block.start(row, start)) for start in starts] for row in rows]
+        weights = code.variable(self._address + form.head_words * form.vectors * self._vector_bytes)
+        with code.loop(0, job.taps) if form.reading == "taps" else nullcontext(code.constant(0)) as tap:
+            addresses = [block.row(row, tap) for row in rows]
+            with code.loop_at_least_once(job.depth_bytes, form.sums.itemsize * form.fold) as at:
+                factors = [
+                    load(weights.value + index * self._vector_bytes, form.sums, form.lanes)
+                    for index in range(len(starts))
+                ]
+                for address, totals in zip(addresses, sums, strict=True):
+                    value = self._factors_at(address + at)
+                    for total, factor in zip(totals, factors, strict=True):
+                        total.value = dot(total.value, value, factor)
+                weights.value += len(starts) * self._vector_bytes
+                prefetch(ahead.value, level=2)
+                ahead.value += job.prefetch_step
+        tile = [[total.value for total in totals] for totals in sums]
+        if form.fold > 1:
+            return [[self._unfolded(row) + bias] for row in tile]
+        if form.weights_zero == "shared":
+            return [[total - row[-1] for total in row[:-1]] for row in tile]
+        if form.weights_zero == "by channel":
+            zeros = [self._word(vector, form.head_words - 1) for vector in range(form.vectors)]
+            return [[total - row[-1] * zero for total, zero in zip(row, zeros, strict=False)] for row in tile]
+        return tile
+
+    def _factors_at(self, address: Value) -> Value:
+        form = self._form
+        if form.fold == 1:
+            return load(address, form.sums).splat(form.lanes)
+        if form.fold == 2:
+            return load(address, F64).splat(form.lanes // 2).view(form.sums)
+        return load(address, form.sums, form.fold).shuffle([lane % form.fold for lane in range(form.lanes)])
+
+    def _unfolded(self, parts: list[Value]) -> Value:
+        sums, lanes = concatenate(parts), self._form.lanes
+        for _ in range(self._form.fold.bit_length() - 1):
+            even, odd = ([(2 * lane + side) % len(sums) for lane in range(lanes)] for side in (0, 1))
+            # Seen together, LLVM would make slow horizontal additions of them.
+            sums = opaque(sums.shuffle(even)) + sums.shuffle(odd)
+        return sums
+
+    def _store(self, tile: Tile, targets: list[Value], is_whole: Value) -> None:
+        code, form = self._code, self._form
+        finishers, columns = (
+            [self._finisher(vector) for vector in range(form.vectors)],
+            zip(*tile, strict=True),
+        )
+        halfway = Finisher.rescale if form.epilogue.words else Finisher.quickly
+        finished = [
+            halfway(finisher, list(column)) for finisher, column in zip(finishers, columns, strict=True)
+        ]
+        results = [result for row in zip(*finished, strict=True) for result in row]
+        if form.epilogue.words:
+            results = finishers[0].narrow(results)
+        size = form.lanes * results[0].dtype.itemsize
+        places = [target + vector * size for target in targets for vector in range(form.vectors)]
+        with code.when(is_whole if TARGET.masks else True):
+            for place, result in zip(places, results, strict=True):
+                store(place, result)
+        if TARGET.masks:
+            with code.when(~is_whole):
+                masks = [self._mask(vector) for vector in range(form.vectors)] * form.rows
+                for place, result, mask in zip(places, results, masks, strict=True):
+                    masked_store(place, result, mask)
+
+    def _mask(self, vector: Value | int) -> Value:
+        return first_lanes(self._channels - vector * self._form.lanes, self._form.lanes)
+
+    def _store_in_a_loop(self, tile: Tile, y: Value, count: Value) -> None:
+        code, form = self._code, self._form
+        spilled = code.stack(form.rows * form.vectors * self._vector_bytes)
+        for index, total in enumerate(total for row in tile for total in row):
+            store(spilled + index * self._vector_bytes, total)
+        with code.loop(0, form.vectors) as vector:
+            finisher, left = self._finisher(vector), self._channels - vector * form.lanes
+            with code.loop(0, count) as row:
+                sums = [
+                    load(spilled + (row * form.vectors + vector) * self._vector_bytes, form.sums, form.lanes)
+                ]
+                if finisher.needs_care is not None:
+                    (result,) = code.choose(
+                        finisher.needs_care,
+                        partial(finisher.carefully, sums),
+                        partial(finisher.quickly, sums),
+                    )
+                else:
+                    (result,) = finisher.quickly(sums)
+                place = y + row * self._job.y_pitch + vector * form.lanes * result.dtype.itemsize
+                with code.when(left >= form.lanes):
+                    store(place, result)
+                with code.when((left < form.lanes) & (left > 0)):
+                    masked_store(place, result, self._mask(vector))

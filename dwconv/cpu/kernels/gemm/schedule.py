@@ -1,0 +1,92 @@
+"""Cuts a product into tasks that suit the caches."""
+
+import numpy as np
+
+from dwconv.core.aligned import CACHE_LINE
+from dwconv.cpu.codegen.instructions import factor_of
+from dwconv.cpu.codegen.values import lanes_of
+from dwconv.cpu.kernels import mapping
+from dwconv.cpu.kernels.gemm.form import FIRST_LEVEL, Form, Job, choose_form, folded
+from dwconv.cpu.kernels.gemm.kernel import write_kernel
+from dwconv.cpu.kernels.gemm.packing import Packer
+from dwconv.cpu.runtime.command import Command
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.stages import Gemm, flat_map
+
+_SECOND_LEVEL = 256 << 10
+"""What a block of pixels may take of that cache."""
+_SHARES = 16
+"""The blocks that give threads even shares, and rows of the result to themselves."""
+_SLACK = 4 * CACHE_LINE
+"""Whole vectors are copied, past the end of a run."""
+
+
+def commands(stage: Gemm) -> list[Command]:
+    form, source, zero, before = folded(choose_form(stage), stage), stage.source, stage.zero, []
+    if form.reading == "taps" and (source.dtype != form.factor or stage.depth % form.depth):
+        source, zero = Buffer(form.factor, source.size + form.depth), factor_of(zero, source.dtype)
+        before = mapping.commands(flat_map("factor", stage.source, source, numbers=(stage.zero,)))
+    packer = Packer(stage, form)
+    size, panel_bytes = form.sums.itemsize, packer.panel_size * form.sums.itemsize
+    row_pitch = _row_pitch(stage, form)
+    block = _block(stage, form, packer.panels * panel_bytes)
+    products = -(-block // form.rows) * packer.taps * packer.steps
+    padding = np.full(stage.columns.kernel * stage.depth + _SLACK, zero, source.dtype)
+    job = Job(
+        stage.pixels,
+        block,
+        stage.groups,
+        packer.panels,
+        stage.width,
+        panel_bytes,
+        packer.taps,
+        packer.steps * size * form.fold,
+        stage.depth,
+        row_pitch,
+        source.size * source.dtype.itemsize,
+        stage.groups * stage.width * stage.target.dtype.itemsize,
+        np.array(stage.rows),
+        np.array(stage.columns),
+        padding,
+        stage.zero,
+        -(-panel_bytes // products),
+        packer.settings,
+    )
+    tasks = -(-stage.pixels // block) * stage.groups * packer.panels
+    cycles = tasks * (products + 4 * block // form.rows) * form.rows * form.vectors * form.parts / 2
+    name, buffers = (
+        f"gemm_{form.reading}_{form.rows}x{form.vectors * form.lanes}",
+        (stage.target, source, packer.buffer),
+    )
+    return [
+        *before,
+        Command(
+            name, write_kernel, form, job, buffers, tasks, cycles, row_pitch and block * row_pitch + _SLACK
+        ),
+    ]
+
+
+def _row_pitch(stage: Gemm, form: Form) -> int:
+    """The scratch memory of one pixel. A patch has room for a last vector that passes its end."""
+    patch = (stage.taps * stage.depth + lanes_of(form.factor)) * form.factor.itemsize
+    pitches = {
+        "rows": 0,
+        "copies": stage.depth * form.factor.itemsize,
+        "patches": -(-patch // 8) * 8,
+        "taps": 8 * stage.taps,
+    }
+    return pitches[form.reading]
+
+
+def _block(stage: Gemm, form: Form, weight_bytes: int) -> int:
+    """Few weights stay in the nearest cache while the pixels stream. Otherwise each panel serves many."""
+    row_bytes = stage.depth * form.factor.itemsize * (stage.taps if form.reading == "patches" else 1)
+    if weight_bytes <= FIRST_LEVEL:
+        most = FIRST_LEVEL // 2 // (row_bytes + stage.width * stage.target.dtype.itemsize)
+    else:
+        most = _SECOND_LEVEL // (row_bytes + 8 * stage.taps)
+    tiles = -(-stage.pixels // form.rows)
+    blocks = -(-tiles // max(most // form.rows, 1))
+    if weight_bytes <= _SECOND_LEVEL and stage.groups == 1:  # read again at little cost
+        blocks = max(blocks, min(_SHARES, tiles // 2))
+    return -(-tiles // blocks) * form.rows

@@ -1,0 +1,63 @@
+"""From a spec to the CPU's commands."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dwconv.cpu.kernels import (
+    argmax,
+    gather,
+    gemm,
+    mapping,
+    reduce,
+    short_softmax,
+    tile_transform,
+    transpose,
+    window,
+    winograd,
+)
+from dwconv.cpu.kernels.bands import in_bands
+from dwconv.cpu.kernels.depthwise import lowering as depthwise
+from dwconv.cpu.kernels.gemm import planar
+from dwconv.cpu.kernels.gradients import inputs as grad_input
+from dwconv.cpu.kernels.gradients import weights as grad_weights
+from dwconv.cpu.kernels.methods import with_method
+from dwconv.cpu.runtime.command import Command
+from dwconv.ir import stages
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.depthwise import Depthwise
+from dwconv.ops.concatenation import ConcatenateSpec
+from dwconv.ops.convolution import ConvolutionSpec
+from dwconv.ops.spec import Spec
+
+_KERNELS: dict[type, Callable[[Any], list[Command]]] = {
+    Depthwise: depthwise.commands,
+    stages.ArgMax: argmax.commands,
+    stages.Gather: gather.commands,
+    stages.Gemm: gemm.commands,
+    stages.GradInput: grad_input.commands,
+    stages.GradWeights: grad_weights.commands,
+    stages.Map: mapping.commands,
+    stages.Reduce: reduce.commands,
+    stages.Softmax: short_softmax.commands,
+    stages.TileTransform: tile_transform.commands,
+    stages.Transpose: transpose.commands,
+    stages.Windowed: window.commands,
+    stages.Winograd: winograd.commands,
+}
+
+
+def commands_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Command]:
+    """`buffers` are the result's, then the inputs'."""
+    if isinstance(spec, ConvolutionSpec):
+        lowered = with_method(spec).stages(buffers)
+        product = next((stage for stage in lowered if isinstance(stage, stages.Gemm)), None)
+        if product is not None and planar.suits(spec, product):
+            return planar.commands(product, *buffers)
+    else:
+        lowered = spec.stages(buffers)
+    commands = [command for stage in lowered for command in commands_for(stage)]
+    return in_bands(commands) if isinstance(spec, ConcatenateSpec) else commands
+
+
+def commands_for(stage: stages.Stage) -> list[Command]:
+    return _KERNELS[type(stage)](stage)

@@ -1,0 +1,121 @@
+"""The map kernel: a function of single elements, over operands that may be broadcast."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dwconv.cpu.codegen.memory import load
+from dwconv.cpu.codegen.runs import Span, sweep
+from dwconv.cpu.codegen.values import F32, F64, Value, at_most, lanes_of, where
+from dwconv.cpu.kernels import aligned_add
+from dwconv.cpu.kernels.epilogue.form import EpilogueForm
+from dwconv.cpu.kernels.epilogue.uniform import Uniform, uniform_data, uniform_form
+from dwconv.cpu.kernels.map_functions import FUNCTIONS, Context
+from dwconv.cpu.runtime.command import Command, Task, kernel
+from dwconv.ir.stages import Map
+
+_TASK_ELEMENTS = 256
+_AHEAD = 1024
+_IN_OWN_WIDTH = ("copy", "table", "pick", "add", "subtract", "saturating_add", "saturating_subtract")
+"""These widen no integers."""
+
+
+class _Form(NamedTuple):
+    function: str
+    dtypes: tuple[str, ...]
+    """Of the target, then the sources."""
+    spread: tuple[bool, ...]
+    """Which of them have one element for a whole row."""
+    epilogue: EpilogueForm | None
+
+
+class _Job(NamedTuple):
+    length: Any
+    total: Any
+    axes: Any
+    axes_end: Any
+    """Of a table with a size and each operand's stride for each outer axis, the innermost first."""
+    offsets: Any
+    numbers: Any
+    epilogue: Any
+
+
+def commands(stage: Map) -> list[Command]:
+    views = (stage.target, *stage.sources)
+    dtypes = [view.buffer.dtype for view in views]
+    if stage.function == "copy":
+        dtypes = [np.dtype(f"u{dtype.itemsize}") for dtype in dtypes]
+    spread = tuple(view.strides[-1] == 0 for view in views)
+    form = _Form(stage.function, tuple(dtype.name for dtype in dtypes), spread, uniform_form(stage.finish))
+    sizes, total = np.array([dtype.itemsize for dtype in dtypes]), math.prod(stage.shape)
+    outer = [
+        [size, *(sizes * [view.strides[axis] for view in views])]
+        for axis, size in enumerate(stage.shape[:-1])
+    ]
+    axes = np.array(outer[::-1] or [[1, *0 * sizes]], np.int64)
+    numbers = aligned_add.numbers(stage) if stage.function == "aligned_add" else stage.numbers
+    largest_sum = 2**31 - 1 if stage.function == "value" else 2**29
+    job = _Job(
+        stage.shape[-1], total, axes, axes.ctypes.data + axes.nbytes, sizes * [view.offset for view in views],
+        numbers, uniform_data(stage.finish, largest_sum),
+    )  # fmt: skip
+    buffers, tasks = [view.buffer for view in views], -(-total // _TASK_ELEMENTS)
+    return [
+        Command(
+            f"map_{stage.function}", _write, form, job, buffers, tasks, total * (0.1 + int(sizes[0]) / 10)
+        )
+    ]
+
+
+@kernel
+def _write(task: Task, form: _Form) -> None:
+    code, job, dtypes = task.code, task.job(_Job), [np.dtype(name) for name in form.dtypes]
+    count, finish = len(dtypes), Uniform(code, form.epilogue, job.epilogue)
+    compute = FUNCTIONS[form.function](Context(code, job.numbers, dtypes[0], finish))
+    lanes = lanes_of(F64 if F64 in dtypes else F32)
+    in_own_width = form.function in _IN_OWN_WIDTH and dtypes[0].kind != "f"
+    if in_own_width:
+        lanes = lanes_of(dtypes[0])
+    unroll = 4 if lanes < lanes_of(dtypes[0]) and dtypes[0].kind != "f" else 2
+    bases = [base + load(job.offsets + 8 * index) for index, base in enumerate(task.buffers(count))]
+    rows, *row_strides = (load(job.axes + 8 * index) for index in range(count + 1))
+
+    def write_row(addresses: list[Value], length: Value) -> None:
+        held = {
+            index: Span(code.constant(0), 1).load(addresses[index], dtypes[index])[0]
+            for index in range(count)
+            if form.spread[index]
+        }
+
+        def write(span: Span) -> None:
+            sources = [
+                held[index].splat(span.lanes) if index in held else span.load(addresses[index], dtypes[index])
+                for index in range(1, count)
+            ]
+            span.store(addresses[0], compute(*sources))
+            for index in range(count):
+                if index == 0 or (index not in held and dtypes[index] == dtypes[1]):
+                    span.prefetch(addresses[index] + _AHEAD, dtypes[index])
+
+        sweep(code, length, lanes, write, unroll, narrowest=4 if in_own_width else None)
+
+    position, stop = code.variable(task.first * _TASK_ELEMENTS), at_most(task.end * _TASK_ELEMENTS, job.total)
+    with code.repeat(lambda: position.value < stop):
+        row, column, left = position.value // job.length, position.value % job.length, stop - position.value
+        starts = [
+            code.variable(base + column * (dtype.itemsize * (not spread)))
+            for base, dtype, spread in zip(bases, dtypes, form.spread, strict=True)
+        ]
+        rest = code.variable(row)
+        with code.loop(job.axes, job.axes_end, 8 * (count + 1)) as axis:
+            for index, start in enumerate(starts):
+                start.value += rest.value % load(axis) * load(axis + 8 * (index + 1))
+            rest.value //= load(axis)
+        length = at_most(job.length - column, left)
+        repeats = where(length.equals(job.length), at_most(rows - row % rows, left // job.length), 1)
+        with code.loop(0, repeats):
+            write_row([start.value for start in starts], length)
+            for start, stride in zip(starts, row_strides, strict=True):
+                start.value += stride
+        position.value += repeats * length

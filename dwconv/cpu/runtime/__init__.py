@@ -1,0 +1,1 @@
+"""Runs commands on the CPU: the thread pool and the executor."""

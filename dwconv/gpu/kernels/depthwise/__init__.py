@@ -1,0 +1,1 @@
+"""Depthwise convolution on an OpenCL device: its kernels, and the rules that choose among them."""

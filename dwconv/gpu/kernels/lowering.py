@@ -1,0 +1,62 @@
+"""From a spec to OpenCL commands."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dwconv.gpu.kernels.depthwise.selection import select
+from dwconv.gpu.kernels.depthwise.weights import Traits, traits
+from dwconv.gpu.kernels.gradients import grad_input_commands, grad_weights_commands
+from dwconv.gpu.kernels.lines import argmax_commands, reduce_commands, softmax_commands
+from dwconv.gpu.kernels.mapping import gather_commands, join_commands, map_commands, transpose_commands
+from dwconv.gpu.kernels.methods import with_method
+from dwconv.gpu.kernels.products import product_commands
+from dwconv.gpu.kernels.windowed import windowed_commands
+from dwconv.gpu.kernels.winograd import planar_commands, transform_commands, winograd_commands
+from dwconv.gpu.runtime.command import Command
+from dwconv.gpu.runtime.device import Device
+from dwconv.ir import stages
+from dwconv.ir.buffers import Buffer, Constants
+from dwconv.ops.concatenation import ConcatenateSpec
+from dwconv.ops.convolution import ConvolutionSpec
+from dwconv.ops.depthwise import DepthwiseSpec
+from dwconv.ops.gather import GatherSpec
+from dwconv.ops.rearrangement import RearrangeSpec
+from dwconv.ops.spec import Spec
+from dwconv.ops.winograd import InputTransformSpec
+
+_KERNELS: dict[type, Callable[[Any, Device], list[Command]]] = {
+    stages.ArgMax: argmax_commands,
+    stages.Gather: gather_commands,
+    stages.Gemm: product_commands,
+    stages.GradInput: grad_input_commands,
+    stages.GradWeights: grad_weights_commands,
+    stages.Map: map_commands,
+    stages.Reduce: reduce_commands,
+    stages.Softmax: softmax_commands,
+    stages.TileTransform: transform_commands,
+    stages.Transpose: transpose_commands,
+    stages.Windowed: windowed_commands,
+    stages.Winograd: winograd_commands,
+}
+
+
+def traits_of(spec: Spec, constants: Constants) -> Traits | None:
+    """Only the choice of a depthwise kernel depends on the values of the weights."""
+    return traits(spec.stage, constants) if isinstance(spec, DepthwiseSpec) else None
+
+
+def commands_of(
+    spec: Spec, buffers: Sequence[Buffer], traits: Traits | None, device: Device
+) -> list[Command]:
+    """`buffers` are the result's, then the inputs'."""
+    if not isinstance(spec, (ConcatenateSpec, GatherSpec, RearrangeSpec)):  # These only move bytes.
+        device.check_dtype(spec.input.dtype)
+    lowered: list[Any] = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+    if traits is not None:
+        return [select(stage, traits, device).command for stage in lowered]
+    if isinstance(spec, ConcatenateSpec) and all(stage.function == "copy" for stage in lowered):
+        return join_commands(lowered, device)
+    is_planar = isinstance(spec, InputTransformSpec) and len(lowered) == 2
+    if is_planar and (commands := planar_commands(lowered[0], lowered[1], device)):
+        return commands
+    return [command for stage in lowered for command in _KERNELS[type(stage)](stage, device)]

@@ -1,0 +1,138 @@
+"""The host's side of map.cl, join.cl, gather.cl and transpose.cl."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dwconv.core.activation import IDENTITY
+from dwconv.core.epilogue import Epilogue
+from dwconv.gpu.kernels.common import busy_items, is_wide, lanes_for, longs, radices, shared_command
+from dwconv.gpu.runtime.arrays import UNITS
+from dwconv.gpu.runtime.command import Command
+from dwconv.gpu.runtime.device import Device
+from dwconv.ir.buffers import fixed
+from dwconv.ir.stages import Finish, Gather, Map, Transpose, View
+
+_TILE = 1024
+_AS_BYTES = Finish(Epilogue(np.dtype(np.uint8), IDENTITY))
+"""For kernels that only move memory, and so need no float64 to move float64."""
+_REPEATS = 4
+_PARTS = 5
+
+
+def map_commands(stage: Map, device: Device) -> list[Command]:
+    """One long row is whole packets and a rest, so that an odd length does not narrow them all."""
+    rest = stage.shape[0] % 16
+    if len(stage.shape) > 1 or not rest or stage.shape[0] < _TILE:
+        return [_map_command(stage, device)]
+
+    def moved(view: View) -> View:
+        return view._replace(offset=view.offset + (stage.shape[0] - rest) * view.strides[0])
+
+    tail = stage._replace(shape=(rest,), sources=tuple(map(moved, stage.sources)), target=moved(stage.target))
+    return [_map_command(stage._replace(shape=(stage.shape[0] - rest,)), device), _map_command(tail, device)]
+
+
+def _map_command(stage: Map, device: Device) -> Command:
+    views, defines = (stage.target, *stage.sources), dict[str, object]()
+    itemsize, unit = max(view.buffer.dtype.itemsize for view in views[:2]), 1
+    if stage.function == "copy":  # in bytes, whatever the type
+        itemsize, unit, defines, stage = 1, itemsize, {"INPUT": "UINT8"}, stage._replace(finish=_AS_BYTES)
+    *outer, length = stage.shape
+    places = [place for view in views if view.strides[-1] for place in (view.offset, *view.strides[:-1])]
+    lanes = lanes_for(itemsize, *(place * unit for place in (length, *places)))
+    sizes = [length * unit // lanes, *outer[::-1]]
+    rows, repeats = (outer[-1], _repeats(stage, math.prod(sizes), device)) if outer else (1, 1)
+    if outer:
+        sizes[1] = -(-rows // repeats)
+    strides = [view.strides[-1] * lanes for view in views]
+    strides += [view.strides[axis] * unit for axis in reversed(range(len(outer))) for view in views]
+    numbers = b"" if stage.function == "table" else stage.numbers.tobytes()
+    geometry = (
+        longs(math.prod(sizes), rows, *(view.offset * unit for view in views), *strides)
+        + radices(*sizes)
+        + numbers.ljust(64, b"\0")
+    )
+
+    sources = (*stage.sources, *[stage.sources[0]] * 3)[:4]
+    for index, view in enumerate(sources):
+        defines[f"TYPE_{index}"] = defines.get("INPUT", view.buffer.dtype.name.upper())
+        defines[f"SPREAD_{index}"] = int(not view.strides[-1])
+        defines[f"KEPT_{index}"] = int(repeats > 1 and not view.strides[-2])
+    defines |= {
+        "FUNCTION": f"MAP_{stage.function.upper()}",
+        "RANK": len(sizes),
+        "SOURCES": len(stage.sources),
+        "LANES": lanes,
+        "REPEATS": repeats,
+    }
+    if math.prod(sizes) * repeats >= 2**31:
+        defines["WIDE"] = 1
+    table = fixed(stage.numbers.view(np.uint8)) if stage.function == "table" else sources[0].buffer
+    buffers = (stage.target.buffer, *(view.buffer for view in sources), table)
+    return shared_command(device, ["map"], defines, buffers, geometry, stage.finish).over_items(
+        math.prod(sizes)
+    )
+
+
+def _repeats(stage: Map, packets: int, device: Device) -> int:
+    """Operands that are wider than the result cost more than it does, unless several rows share them."""
+    shared = sum(
+        view.buffer.dtype.itemsize for view in stage.sources if view.strides[-1] and not view.strides[-2]
+    )
+    is_worthwhile = shared > 4 * stage.target.buffer.dtype.itemsize and stage.shape[-2] >= 4 * _REPEATS
+    return _REPEATS if is_worthwhile and packets >= _REPEATS * busy_items(device) else 1
+
+
+def join_commands(copies: Sequence[Map], device: Device) -> list[Command]:
+    """A concatenation. Written one at a time, narrow parts would fill memory's sectors by halves."""
+    return [_join_command(copies[first : first + _PARTS], device) for first in range(0, len(copies), _PARTS)]
+
+
+def _join_command(copies: Sequence[Map], device: Device) -> Command:
+    rows, target = copies[0].shape[0], copies[0].target
+    unit = target.buffer.dtype.itemsize
+    edges = list(itertools.accumulate((copy.shape[1] * unit for copy in copies), initial=0))
+    start, pitch = target.offset * unit, target.strides[0] * unit
+    lanes = lanes_for(1, start, pitch, *edges)
+    packets = edges[-1] // lanes
+    geometry = longs(rows * packets, start, pitch, *(edge // lanes for edge in edges)) + radices(packets)
+    defines = {"INPUT": "UINT8", "LANES": lanes, "SOURCES": len(copies), "WIDE": int(is_wide(rows * pitch))}
+    sources = [copy.sources[0].buffer for copy in copies]
+    buffers = (target.buffer, *(sources * _PARTS)[:_PARTS])
+    return shared_command(device, ["join"], defines, buffers, geometry, _AS_BYTES).over_items(rows * packets)
+
+
+def gather_commands(stage: Gather, device: Device) -> list[Command]:
+    itemsize = stage.source.dtype.itemsize
+    width, nbytes = stage.inner * itemsize, stage.target.size * itemsize
+    unit, wide = lanes_for(1, width), is_wide(stage.source.size * itemsize, nbytes)
+    geometry = longs(nbytes // unit, stage.size) + radices(width // unit, len(stage.indices))
+    buffers = (stage.target, stage.source, fixed(stage.indices.astype(np.int64 if wide else np.int32)))
+    defines = {"INPUT": "UINT8", "UNIT": unit, "WIDE": int(wide)}
+    return [
+        shared_command(device, ["gather"], defines, buffers, geometry, _AS_BYTES).over_items(-(-nbytes // 16))
+    ]
+
+
+def transpose_commands(stage: Transpose, device: Device) -> list[Command]:
+    short = min(1 << (min(stage.rows, stage.columns) - 1).bit_length(), 32)
+    rows, columns = (short, _TILE // short) if stage.rows < stage.columns else (_TILE // short, short)
+    tiles = (-(-stage.rows // rows), -(-stage.columns // columns))
+    defines = {
+        "UNIT": UNITS[stage.source.dtype.itemsize],
+        "TILE_ROWS": rows,
+        "TILE_COLUMNS": columns,
+        "INPUT": "UINT8",
+    }
+    command = shared_command(
+        device,
+        ["transpose"],
+        defines,
+        (stage.target, stage.source),
+        longs(stage.rows, stage.columns) + radices(*tiles),
+        _AS_BYTES,
+    )
+    return [command.over_groups(stage.outer * math.prod(tiles), command.group)]

@@ -1,0 +1,1 @@
+"""Runs commands on an OpenCL device: devices, arrays, transfers and the executor."""

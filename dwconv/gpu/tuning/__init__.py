@@ -1,0 +1,1 @@
+"""Finds and stores the fastest tiles for a device."""

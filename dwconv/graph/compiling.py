@@ -1,0 +1,103 @@
+"""From a graph to one plan, for one place and one size of input."""
+
+import logging
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from dwconv.core.tensor import Array, TensorInfo
+from dwconv.graph.nodes import Flow, Node
+from dwconv.graph.storage import storage_of
+from dwconv.ir.buffers import Constants
+from dwconv.ops.convolution import ConvolutionSpec
+from dwconv.runtime.arena import Arenas
+from dwconv.runtime.backend import Place
+from dwconv.runtime.plan import Command, Plan, Planner
+
+_LOG = logging.getLogger("dwconv.graph")
+
+
+class Timing(NamedTuple):
+    node: Node
+    kernel: str
+    microseconds: float
+
+
+class Compiled:
+    """A graph's plan, ready to run. It holds packed weights, and none of the graph's own."""
+
+    def __init__(self, flow: Flow, backend: str, place: Place, arenas: Arenas) -> None:
+        self.outputs: dict[str, TensorInfo] = {name: value.info for name, value in flow.outputs.items()}
+        self._place = place
+        self.plan, constants, _ = _lowered(flow, backend, place)
+        self._executor = place.executor(self.plan, constants, arenas)
+
+    def run(self, inputs: Sequence[Array], to_host: bool) -> list[Array]:
+        """The outputs in order. Any number of threads may call this at once."""
+        place = self._place
+        outputs = list(map(place.empty, self.outputs.values()))
+        self._executor.run(*outputs, *map(place.receive, inputs))
+        return list(map(place.to_host, outputs)) if to_host else outputs
+
+
+def profile(
+    flow: Flow, backend: str, place: Place, arenas: Arenas, inputs: Sequence[Array], runs: int
+) -> list[Timing]:
+    """Each node's median. The nodes run in order, so that the caches hold what they would."""
+    plan, constants, parts = _lowered(flow, backend, place)
+    ends = [*(place.empty(value.info) for value in flow.outputs.values()), *map(place.receive, inputs)]
+    # The whole plan runs first, so that no part finds the arena too small and replaces it.
+    place.executor(plan, constants, arenas).run(*ends)
+    executors = [place.executor(plan.only(part), constants, arenas) for part in parts.values()]
+    times: list[list[float]] = [[] for _ in parts]
+    for _ in range(runs):
+        for executor, taken in zip(executors, times, strict=True):
+            place.finish()
+            start = time.perf_counter()
+            executor.run(*ends)
+            place.finish()
+            taken.append(time.perf_counter() - start)
+    return [
+        Timing(node, plan.only(part).kernels, statistics.median(taken) * 1e6)
+        for (node, part), taken in zip(parts.items(), times, strict=True)
+    ]
+
+
+def _lowered(flow: Flow, backend: str, place: Place) -> tuple[Plan, tuple[Any, ...], dict[Node, slice]]:
+    """The plan, its packed constants, and which of its commands each node has."""
+    place.trim()
+    storage, packed, parts = storage_of(flow), [], {}
+    planner, by_spec = Planner(storage.ends), dict[Any, Sequence[Command]]()
+    for node in storage.nodes:
+        if not node.output.nbytes:
+            continue
+        spec, own = node.call.spec, node.call.constants()
+        spec = replace(spec, packs_once=True) if isinstance(spec, ConvolutionSpec) else spec
+        constants = Constants(own.weights, own.bias, shared=True)
+        # Without weights, nodes of one spec have the same commands.
+        commands = by_spec.get(spec) or place.commands(spec, constants)
+        if not own.bias.size:
+            by_spec[spec] = commands
+        first, buffers = (
+            len(planner.commands),
+            map(storage.buffers.__getitem__, (node.output, *node.operands)),
+        )
+        for buffer in planner.add(commands, dict(zip(spec.buffers, buffers, strict=True))):
+            packed.append(place.packed.get(buffer, constants))
+        parts[node] = slice(first, len(planner.commands))
+    plan = planner.plan(place.largest_allocation)
+    if _LOG.isEnabledFor(logging.DEBUG):
+        for node, part in parts.items():
+            _log(node, plan.only(part).kernels, backend)
+        _LOG.debug("%d bytes of activations, of which at most %d are live", sum(plan.arena), plan.live_bytes)
+    return plan, tuple(packed), parts
+
+
+def _log(node: Node, kernels: str, backend: str) -> None:
+    tensors = ", ".join(
+        f"{role} {value.dtype}{list(value.shape)}{f' {value.quant}' if value.quant else ''}"
+        for role, value in node.tensors.items()
+    )
+    _LOG.debug("%s %r runs %s on %s: %s", node.operator, node.output.name, kernels, backend, tensors)

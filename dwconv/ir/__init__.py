@@ -1,0 +1,1 @@
+"""Stages and buffers: the work of an operator, with no backend in it."""

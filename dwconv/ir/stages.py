@@ -1,0 +1,364 @@
+"""The kinds of work that operators share. An operator lowers to a few stages over buffers.
+
+A backend has one kernel for each kind of stage. Sizes, strides and offsets count elements.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dwconv.core.epilogue import Epilogue, Requantization
+from dwconv.core.geometry import Window
+from dwconv.core.quantization import Quantization
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.depthwise import Depthwise
+
+
+class Finish(NamedTuple):
+    """What a stage does to its values: floats get the activation, and 8-bit results the `numbers`.
+
+    An int32 value is rescaled. A float one is already in steps of the result, and is only rounded.
+    """
+
+    epilogue: Epilogue
+    numbers: Requantization | None = None
+
+
+class View(NamedTuple):
+    buffer: Buffer
+    strides: tuple[int, ...]
+    """The last is 1, or for a source 0."""
+    offset: int = 0
+
+
+class Map(NamedTuple):
+    """target = finish(function(*sources)), element by element.
+
+    | function | gives | `numbers` |
+    |---|---|---|
+    | copy | the bits of x | |
+    | table | numbers[x] | 256 bytes |
+    | value | x, as a float or an int32 | |
+    | affine | (x - b) * c + d, in floats | |
+    | add, subtract, multiply | floats, or integers that wrap | |
+    | saturating_add, ... | integers | |
+    | aligned_add | the sum of two aligned 8-bit values | an `Alignment` for each |
+    | centred_multiply | (a - zero) * (b - zero) | two zero points |
+    | root, divide, maximum, minimum | of floats | |
+    | prelu | x, or x * b where it is negative | |
+    | steps | x / b, rounded as IEEE has it, and 0 for NaN. c is 1 / b. | |
+    | snap, snap_symmetric | the nearest of int8's steps over the range from -c to b, widened to hold 0 | |
+    | pick | b where x reaches a number, else c | that number |
+    | exact_mean | round(x / n) in integers, as a float | n, and what is added to x first |
+    | rescale_<rule> | x less b, times mantissa c with exponent d | zero point, low, high |
+
+    The rescale of a float rule has the bits of its multiplier as c, and no d.
+    """
+
+    function: str
+    shape: tuple[int, ...]
+    sources: tuple[View, ...]
+    target: View
+    finish: Finish | None = None
+    """None where the function gives the values to store."""
+    numbers: NDArray[Any] = np.zeros(1, np.int32)
+
+
+class Alignment(NamedTuple):
+    """An 8-bit value x in the fixed point of a sum. With X = x - zero:
+
+    h = X * high + (X * low + nudge >> 11), then sign * (h + half + (h >> 31 & away) >> shift).
+    """
+
+    zero: Any
+    high: Any
+    low: Any
+    nudge: Any
+    half: Any
+    away: Any
+    shift: Any
+    sign: Any
+
+
+def broadcast_map(
+    function: str,
+    sources: Sequence[tuple[Buffer, tuple[int, ...]]],
+    target: Buffer,
+    finish: Finish | None = None,
+    numbers: Any = (0,),
+) -> Map:
+    """A map over buffers of these shapes, broadcast as in NumPy, with as few axes as they allow."""
+    rank = max(len(shape) for _, shape in sources)
+    shapes = [(1,) * (rank - len(shape)) + shape for _, shape in sources]
+    sizes: list[int] = []
+    varying: list[tuple[bool, ...]] = []
+    for lengths in zip(*shapes, strict=True):
+        varies = tuple(length > 1 for length in lengths)
+        if varying and varies == varying[-1]:
+            sizes[-1] *= max(lengths)
+        elif any(varies):
+            sizes.append(max(lengths))
+            varying.append(varies)
+    if not sizes:
+        sizes, varying = [1], [(True,) * len(sources)]
+
+    def view(buffer: Buffer, varies: Sequence[bool]) -> View:
+        own = [size if kept else 1 for size, kept in zip(sizes, varies, strict=True)]
+        return View(buffer, tuple(math.prod(own[axis + 1 :]) * kept for axis, kept in enumerate(varies)))
+
+    views = tuple(map(view, (buffer for buffer, _ in sources), zip(*varying, strict=True)))
+    numbers = numbers if isinstance(numbers, np.ndarray) else np.array(numbers, np.int32)
+    return Map(function, tuple(sizes), views, view(target, [True] * len(sizes)), finish, numbers)
+
+
+def flat_map(
+    function: str, source: Buffer, target: Buffer, finish: Finish | None = None, numbers: Any = (0,)
+) -> Map:
+    return broadcast_map(function, [(source, (source.size,))], target, finish, numbers)
+
+
+class Transpose(NamedTuple):
+    """From (outer, rows, columns) to (outer, columns, rows)."""
+
+    outer: int
+    rows: int
+    columns: int
+    source: Buffer
+    target: Buffer
+
+
+class Gather(NamedTuple):
+    """From (outer, size, inner) to (outer, indices, inner). Every index is in range(size)."""
+
+    outer: int
+    size: int
+    inner: int
+    indices: NDArray[np.int64]
+    source: Buffer
+    target: Buffer
+
+
+class Taps(NamedTuple):
+    """One axis of a window. Output i reads `counts[i]` neighbours from `first[i]` on, inside the input."""
+
+    size: int
+    first: NDArray[np.int64]
+    counts: NDArray[np.int64]
+    weights: NDArray[np.float64]
+    """(outputs, taps) for "weighted". For the means (outputs, 1): this axis's factor of the divisor n."""
+
+
+class Windowed(NamedTuple):
+    """From (outer, rows, columns, inner) to the same with each axis's outputs. With X = x - zero:
+
+    | function | gives |
+    |---|---|
+    | max | the largest x, stored as it is if there is no `finish` |
+    | weighted | scale * sum(X * weights) |
+    | mean | scale * sum(X) / n |
+    | exact_mean | round(sum(X) / n + offset), without error |
+    | root_mean | scale * sqrt(sum(X**2) / n) |
+    | normalize | scale * X * (offset + coefficient * sum(X**2)) ** -power, over a centred window |
+    """
+
+    function: str
+    outer: int
+    rows: Taps
+    columns: Taps
+    inner: int
+    source: Buffer
+    target: Buffer
+    finish: Finish | None
+    zero: int = 0
+    scale: float = 1.0
+    offset: float = 0.0
+    coefficient: float = 0.0
+    power: float = 0.0
+
+
+class Reduce(NamedTuple):
+    """From (outer, size, inner) to (outer, ceil(size / chunk), inner), as floats or int32.
+
+    It gives the "max" of X = x - zero, or the "sum" of X or its "squares". Floats are then scaled.
+    """
+
+    function: str
+    outer: int
+    size: int
+    inner: int
+    chunk: int
+    source: Buffer
+    target: Buffer
+    zero: int
+    scale: float
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.size // self.chunk)
+
+
+class ArgMax(NamedTuple):
+    """Where the first largest value lies along the middle of (outer, size, inner). NaN is the least."""
+
+    outer: int
+    size: int
+    inner: int
+    source: Buffer
+    target: Buffer
+
+
+class Softmax(NamedTuple):
+    """Along the middle of (outer, size, inner): scale * exp(sharpness * (x - max)), normalized."""
+
+    outer: int
+    size: int
+    inner: int
+    source: Buffer
+    target: Buffer
+    finish: Finish | None
+    """None with `powers`."""
+    sharpness: float
+    scale: float
+    powers: Buffer | None
+    """For LiteRT's integer method: exp(-sharpness * i) in Q31, for i in range(256)."""
+
+
+class Gemm(NamedTuple):
+    """A convolution of NHWC buffers, with the constants' (KH, KW, depth, groups * width) weights."""
+
+    batch: int
+    rows: Window
+    columns: Window
+    groups: int
+    depth: int
+    width: int
+    direct: bool
+    """Windows are read where they lie, not gathered into rows first."""
+    source: Buffer
+    target: Buffer
+    finish: Finish
+    zero: int = 0
+    weights_quant: Quantization | None = None
+    weights_dtype: np.dtype[Any] | None = None
+    """Of 8-bit weights."""
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.rows.out * self.columns.out
+
+    @property
+    def taps(self) -> int:
+        return self.rows.kernel * self.columns.kernel
+
+    @property
+    def largest_sum(self) -> int:
+        """Of 8-bit products."""
+        return 255 * 255 * self.taps * self.depth
+
+    @property
+    def signed_weights_zero(self) -> Any:
+        """The zero point of 8-bit weights once they are signed bytes."""
+        assert self.weights_quant is not None
+        return self.weights_quant.zero_point - 128 * (self.weights_dtype == np.uint8)
+
+    def centred(self, sums: NDArray[np.int32]) -> NDArray[np.int32]:
+        """The sums of each output channel's 8-bit weights, with the zero point taken off each weight."""
+        assert self.weights_quant is not None
+        return sums - np.int32(self.taps * self.depth * self.weights_quant.zero_point)
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel reads the input pixel of its own index, and no other."""
+        return all(
+            (axis.kernel, axis.before, axis.out) == (1, 0, axis.size) and (axis.stride == 1 or axis.out == 1)
+            for axis in (self.rows, self.columns)
+        )
+
+
+class TileGrid(NamedTuple):
+    """Where the elements of a grid of tiles lie."""
+
+    buffer: Buffer
+    strides: tuple[int, int, int, int, int]
+    """By image, row and column of tiles, and row and column within a tile."""
+    offset: int = 0
+    rows: tuple[int, int, int] = (0, 0, 8)
+    columns: tuple[int, int, int] = (0, 0, 8)
+    """(step, before, size): element i of tile t exists if 0 <= t * step + i - before < size."""
+
+
+Matrix = tuple[tuple[float, ...], ...]
+
+
+class TileTransform(NamedTuple):
+    """target = finish(left @ source @ right.T + bias) for each tile and channel. Missing sources are 0."""
+
+    left: Matrix
+    right: Matrix
+    grid: tuple[int, int, int]
+    """Images, and rows and columns of tiles."""
+    channels: int
+    source: TileGrid
+    target: TileGrid
+    finish: Finish
+    bias: Buffer | None = None
+
+
+class Winograd(NamedTuple):
+    """A convolution as a product between two transforms. The buffers between them go tile by tile."""
+
+    inward: TileTransform
+    product: Gemm
+    outward: TileTransform
+    filters: TileTransform
+    """From the constants' weights to those of `product`."""
+
+
+class Sliding(NamedTuple):
+    """The sizes of a depthwise convolution whose tensors are dense."""
+
+    batch: int
+    channels: int
+    multiplier: int
+    rows: Window
+    columns: Window
+    channels_last: bool
+
+
+class GradInput(NamedTuple):
+    """From the gradient of its result to that of its input."""
+
+    sliding: Sliding
+    source: Buffer
+    weights: Buffer
+    """(KH, KW, M, C), in the dtype of the sums."""
+    target: Buffer
+
+
+class GradWeights(NamedTuple):
+    """To (KH * KW + 1, M, C) in the dtype of the sums: the gradient of each tap, then of the bias."""
+
+    sliding: Sliding
+    x: Buffer
+    gradient: Buffer
+    target: Buffer
+
+
+Stage = (
+    Depthwise
+    | Map
+    | Transpose
+    | Gather
+    | Windowed
+    | Reduce
+    | ArgMax
+    | Softmax
+    | Gemm
+    | TileTransform
+    | Winograd
+    | GradInput
+    | GradWeights
+)

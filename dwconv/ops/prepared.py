@@ -1,0 +1,100 @@
+"""One spec on one backend, with its weights packed, behind the checks of a caller's tensors."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
+from dwconv.core.quantization import Quantization
+from dwconv.core.tensor import Array, QTensor, Tensor, TensorInfo, is_device_array, join, placed, split
+from dwconv.ir.buffers import Constants
+from dwconv.ops.backends import load_backend, resolve
+from dwconv.ops.spec import Spec
+from dwconv.runtime.backend import Runner
+
+
+class Prepared:
+    """An operator's plan, as `prepare` gives it. Any number of threads may run it on inputs like `input`."""
+
+    __slots__ = ("_runner", "_try_run", "backend", "input", "output")
+
+    def __init__(self, spec: Spec, constants: Constants, backend: str, example: Array | None) -> None:
+        self.input: TensorInfo = spec.input
+        self.output: TensorInfo = spec.output
+        self.backend: str = resolve(backend, example is not None and type(example) is not np.ndarray)
+        self._runner: Runner = load_backend(self.backend).Runner(spec, constants, example)
+        self._try_run = self._runner.try_run
+
+    @property
+    def kernel(self) -> str:
+        """The name of the kernel that was picked."""
+        return self._runner.kernel
+
+    def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        if out is not None and (result := self._run_quickly(x, out)) is not None:
+            return result
+        values, quant = split("x", x)
+        expected = self.input
+        if values.dtype != expected.dtype:
+            raise ArgumentTypeError(f"x must be {expected.dtype} for this plan, got {values.dtype}")
+        if values.shape != expected.shape or quant != expected.quant:
+            got = TensorInfo(values.shape, values.dtype, quant)
+            raise ArgumentValueError(f"x must be {expected} for this plan, got {got}")
+        if type(values) is not np.ndarray and self.backend != "gpu":
+            raise ArgumentValueError(
+                f"x must be on the host for this {self.backend} plan, got a device array: "
+                "move it with dwconv.gpu.to_host, or prepare the layer with it"
+            )
+        return self._run(out, values)
+
+    def _run_quickly(self, x: Tensor, out: Tensor) -> Tensor | None:
+        """The result, if the runner can check and run these very arguments itself. It may always decline."""
+        attempt, quant = self._try_run, self.input.quant
+        if quant is None:
+            return out if attempt(out, x) else None
+        if type(x) is not QTensor or (x._quant is not quant and x._quant != quant):
+            return None
+        quant = self.output.quant
+        if type(out) is not QTensor:
+            return join(out, quant) if attempt(out, x._values) else None
+        return (
+            out if (out._quant is quant or out._quant == quant) and attempt(out._values, x._values) else None
+        )
+
+    def _run(self, out: Tensor | None, *inputs: Array) -> Tensor:
+        """Run on arrays that are known to match the spec's inputs."""
+        if out is None:
+            return join(self._runner.run(None, *inputs), self.output.quant)
+        target = target_of(out, self.output, placed(*inputs))
+        self._runner.run(target, *inputs)
+        return out if target is not out else join(out, self.output.quant)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError("a plan holds compiled code and does not pickle: pickle its layer")
+
+    def __repr__(self) -> str:
+        return f"Plan(backend={self.backend!r}, kernel={self.kernel!r}, input={self.input})"
+
+
+def target_of(out: Tensor, result: TensorInfo, x: Array) -> Array:
+    """The array of `out`, if it can take the result."""
+    values, quant = (out._values, out._quant) if isinstance(out, QTensor) else (out, None)
+    if type(x) is np.ndarray:
+        if not isinstance(values, np.ndarray):
+            raise ArgumentTypeError(f"out must be a NumPy array when x is on the host, got {type(values)}")
+        if not values.flags.writeable:
+            raise ArgumentValueError("out must be writeable, got a read-only array")
+    elif type(values) is not type(x) and not is_device_array(values):
+        raise ArgumentTypeError(f"out must be a device array when x is one, got {type(values)}")
+    check_out(values, quant, result)
+    return values
+
+
+def check_out(values: Array, quant: Quantization | None, result: TensorInfo) -> None:
+    """A bare array can take a quantized result, but a QTensor must agree with it."""
+    if values.shape != result.shape:
+        raise ArgumentValueError(f"out must have the result's shape {result.shape}, got {values.shape}")
+    if values.dtype != result.dtype:
+        raise ArgumentTypeError(f"out must have the result's dtype {result.dtype}, got {values.dtype}")
+    if quant is not None and quant is not result.quant and quant != result.quant:
+        raise ArgumentValueError(f"out must have the result's {result.quant}, got {quant}")

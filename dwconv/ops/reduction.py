@@ -1,0 +1,135 @@
+"""The mean, and the reductions that global pooling shares with it."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dwconv.core.activation import IDENTITY
+from dwconv.core.arguments import axis_of, flag, is_sequence
+from dwconv.core.checks import Ending, epilogue_of, parse_ending, sum_dtype
+from dwconv.core.epilogue import MAX_MULTIPLIER, Requantization, scaled_by
+from dwconv.core.errors import ArgumentValueError
+from dwconv.core.quantization import QuantizationLike
+from dwconv.core.rounding import PROFILES, fixed_point
+from dwconv.core.tensor import Tensor, TensorInfo
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.stages import Finish, Reduce, flat_map
+from dwconv.ops.call import Call, cached, operand
+from dwconv.ops.registry import operator
+from dwconv.ops.spec import Spec, Stages, around
+
+MAX_QUANTIZED_TERMS = 2**23
+"""Up to here a sum of 8-bit values fits int32."""
+_FEW_CHANNELS = 16
+_CHUNKS = (256, 4096)
+"""The terms of a partial sum, along a strided axis and along the last. It bounds the error of floats."""
+
+
+def reduce_axes(
+    function: str,
+    shape: tuple[int, ...],
+    axes: tuple[int, ...],
+    x: Buffer,
+    y: Buffer,
+    zero: int,
+    scale: float = 1.0,
+) -> Stages:
+    """One stage for each run of neighbouring axes, and more for a long run."""
+    kept = [(axis in axes, size) for axis, size in enumerate(shape) if size > 1]
+    runs = [
+        (reduced, math.prod(size for _, size in run))
+        for reduced, run in itertools.groupby(kept, lambda item: item[0])
+    ]
+    if not any(reduced for reduced, _ in runs):
+        runs.insert(0, (True, 1))
+    sizes, left = [size for _, size in runs], [index for index, (reduced, _) in enumerate(runs) if reduced]
+    while left:
+        index = left[-1]
+        outer, size, inner = around(sizes, index)
+        # A few channels would leave vectors part empty, so neighbouring terms go side by side.
+        abreast = 1
+        if 1 < inner < _FEW_CHANNELS and size >= _CHUNKS[0]:
+            abreast = max(count for count in range(1, 65) if size % count == 0)
+        size, inner = size // abreast, inner * abreast
+        chunk = min(size, _CHUNKS[inner == 1])
+        sizes[index] = -(-size // chunk) * abreast
+        if sizes[index] == 1:
+            left.pop()
+        target = Buffer(y.dtype, math.prod(sizes)) if left else y
+        yield Reduce(function, outer, size, inner, chunk, x, target, zero, 1.0 if left else scale)
+        x, zero, function = target, 0, "max" if function == "max" else "sum"
+
+
+def float_mean(spec: Spec, axes: tuple[int, ...], y: Buffer, x: Buffer) -> Stages:
+    work = sum_dtype(spec.input)
+    is_final = y.dtype == work and spec.epilogue.activation == IDENTITY
+    means = y if is_final else Buffer(work, y.size)
+    yield from reduce_axes("sum", spec.input.shape, axes, x, means, 0, y.size / x.size)
+    if not is_final:
+        yield flat_map("value", means, y, Finish(spec.epilogue))
+
+
+def check_terms(x: TensorInfo, count: int) -> None:
+    if x.quant is not None and count > MAX_QUANTIZED_TERMS:
+        raise ArgumentValueError(
+            f"an 8-bit mean must be over at most 2**23 values, got {count} of x {x.shape}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class MeanSpec(Spec):
+    axes: tuple[int, ...]
+
+    def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
+        if self.input.quant is None:
+            yield from float_mean(self, self.axes, y, x)
+            return
+        sums = Buffer(np.dtype(np.int32), y.size)
+        yield from reduce_axes("sum", self.input.shape, self.axes, x, sums, self.x_quant.zero_point)
+        yield flat_map("value", sums, y, Finish(self.epilogue, self._divided(x.size // y.size)))
+
+    def _divided(self, count: int) -> Requantization:
+        """LiteRT divides the mantissa of sx / sy by the count, and does not normalize it again."""
+        ratio = self.multiplier(self.x_quant.exact_scale, MAX_MULTIPLIER * count).reshape(1)
+        numbers = scaled_by(self.epilogue, ratio / count)
+        if "float" in PROFILES[self.epilogue.rounding].rule:
+            return numbers
+        mantissa, exponent = fixed_point(ratio)
+        bits = np.minimum(count.bit_length() - 1, 31 + exponent)
+        left, right = np.maximum(exponent - bits, 0), np.maximum(bits - exponent, 0)
+        return replace(numbers, mantissa=(mantissa << bits) // count, left=left, right=right)
+
+
+def mean_spec(x: TensorInfo, axes: tuple[int, ...], keepdims: bool, ending: Ending) -> MeanSpec:
+    epilogue = epilogue_of(x, ending, x.quant)
+    if len(set(axes)) < len(axes):
+        raise ArgumentValueError(f"axes must name each axis once, got {axes}")
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 0:
+        raise ArgumentValueError(f"axes must not be empty in x, got {axes} of shape {x.shape}")
+    check_terms(x, count)
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdims or axis not in axes]
+    return MeanSpec((x,), TensorInfo(shape, x.dtype, epilogue.quant), epilogue, axes)
+
+
+@operator(layout="axes")
+def mean(
+    x: Tensor,
+    axes: int | Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_quant: QuantizationLike | None = None,
+    rounding: str = "tflite",
+    backend: str = "auto",
+    out: Tensor | None = None,
+) -> Call:
+    """The mean over one axis or several. An 8-bit result keeps `x`'s quantization by default."""
+    values = operand("x", x)
+    listed = sorted(
+        axis_of("axes", axis, values.info.shape) for axis in (axes if is_sequence(axes) else [axes])
+    )
+    options = (tuple(listed), flag("keepdims", keepdims), parse_ending(None, out_quant, rounding))
+    return Call(cached(mean_spec, values.info, *options), [values], backend, out)
