@@ -34,6 +34,7 @@ _PARAMETERS: dict[str, dict[str, float | None]] = {
     "gelu": {},
     "exp": {},
     "log": {},
+    "erf": {},
 }
 _ALIASES: dict[str, tuple[str, dict[str, float]]] = {
     "relu6": ("bounded_relu", {"a": 6.0}),
@@ -136,6 +137,7 @@ _FORMULAS: dict[str, Callable[[Any, float, float], Any]] = {
     "gelu": lambda x, a, b: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
     "exp": lambda x, a, b: np.exp(x),
     "log": lambda x, a, b: np.log(x),
+    "erf": lambda x, a, b: np.vectorize(math.erf)(x),
 }
 
 IDENTITY = Activation("identity")

@@ -24,6 +24,7 @@
 #define GELU 14
 #define EXP 15
 #define LOG 16
+#define ERF 17
 
 #define DOUBLE 1
 #define SINGLE 2
@@ -201,6 +202,8 @@ INLINE number activate(number x, const Finish *finish, Epilogue epilogue) {
     return exp(x);
 #elif ACTIVATION == LOG
     return log(x);
+#elif ACTIVATION == ERF
+    return erf(x);
 #endif
 }
 

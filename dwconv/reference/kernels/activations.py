@@ -32,5 +32,6 @@ def activate(x: NDArray[Any], activation: Activation) -> NDArray[Any]:
         "gelu": lambda: x * _erfc(-x / math.sqrt(2)) / 2,
         "exp": lambda: np.exp(x),
         "log": lambda: np.log(x),
+        "erf": lambda: np.vectorize(math.erf, otypes=[np.float64])(x),
     }
     return np.asarray(functions[activation.name]())  # type: ignore[no-untyped-call]

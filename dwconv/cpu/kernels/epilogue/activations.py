@@ -3,8 +3,17 @@
 import math
 from collections.abc import Callable
 
-from dwconv.cpu.codegen.functions import absolute, exp, expm1, log, normal_cdf, softplus, tanh
-from dwconv.cpu.codegen.values import Value, at_most, clamp, elementwise, multiply_add, where
+from dwconv.cpu.codegen.functions import absolute, exp, expm1, log, normal_cdf, polynomial, softplus, tanh
+from dwconv.cpu.codegen.values import F32, Value, at_most, clamp, elementwise, multiply_add, where
+
+
+def _erf(x: Value) -> Value:
+    """Near zero the normal distribution's digits cancel, so Taylor's series serves there."""
+    terms = range(10 if x.dtype == F32 else 18)
+    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in terms]
+    far = multiply_add(normal_cdf(x * math.sqrt(2)), 2, -1)
+    return where(absolute(x) < 1, x * polynomial(x * x, series), far)
+
 
 FUNCTIONS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "identity": lambda x, a, b: x,
@@ -23,4 +32,5 @@ FUNCTIONS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "gelu": lambda x, a, b: x * normal_cdf(x),
     "exp": lambda x, a, b: exp(x),
     "log": lambda x, a, b: where(x < 0, math.nan, log(x)),
+    "erf": lambda x, a, b: _erf(x),
 }
