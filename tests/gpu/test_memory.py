@@ -37,6 +37,7 @@ def device_bytes(monkeypatch):
 
     gc.collect()
     ours.trim()
+    ours.device.prepared.clear()  # Function calls in earlier tests leave their plans here.
     monkeypatch.setattr(ours, "_allocate", watched(ours._allocate))
     monkeypatch.setattr(ours.device.packed, "_upload", watched(ours.device.packed._upload))
     before = count()
