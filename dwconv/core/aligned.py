@@ -11,6 +11,7 @@ from dwconv.core.errors import OutOfMemoryError
 
 CACHE_LINE = 64
 _BYTE = np.dtype(np.uint8)
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 def aligned_empty(
@@ -22,5 +23,4 @@ def aligned_empty(
         memory = np.empty(size + CACHE_LINE, _BYTE)
     except MemoryError as error:
         raise OutOfMemoryError(f"no memory for {size} bytes: a {dtype} array of shape {shape}") from error
-    offset = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE
-    return np.ndarray(shape, dtype, memory, offset, strides)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(_first_byte(memory)) % CACHE_LINE, strides)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dwconv.cpu.kernels.lowering import commands_of
-from dwconv.cpu.runner import Runner
+from dwconv.cpu.runner import Runner, function_runner
 from dwconv.cpu.runtime.command import Command
 from dwconv.cpu.runtime.executor import Executor, Listing
 from dwconv.ir.buffers import Constants
@@ -14,7 +14,7 @@ from dwconv.runtime.backend import Place
 from dwconv.runtime.host import Host
 from dwconv.runtime.plan import Plan
 
-__all__ = ["Runner", "place_for"]
+__all__ = ["Runner", "function_runner", "place_for"]
 
 
 class _Cpu(Host):

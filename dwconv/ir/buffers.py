@@ -25,7 +25,13 @@ class Constants:
         self.bias = bias
         self.shared = shared
         """They belong to a layer or a model, whose plans for other sizes are likely to pack the same."""
+        self.then: Constants | None = None
+        """Those of the spec's next link."""
         self._packed: BoundedCache[Hashable, Any] = BoundedCache(16)
+
+    @property
+    def links(self) -> list["Constants"]:
+        return [self, *(self.then.links if self.then else ())]
 
     def packed(self, key: Hashable, pack: Callable[[], Packed]) -> Packed:
         found: Packed | None = self._packed.get(key)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -78,11 +79,27 @@ def call_of(make_spec: Callable[..., Any], inputs: Sequence[Operand], *options: 
     return Call(cached(make_spec, *(item.info for item in inputs), *options), inputs)
 
 
-def product_constants(
-    x: TensorInfo, weights: Operand, bias: Operand | None, arrange: Callable[[NDArray[Any]], NDArray[Any]]
-) -> Callable[[], Constants]:
-    """`arrange` puts the weights in the order that the spec states."""
-    return lambda: cast_constants(arrange(on_host(weights.array())), bias and bias.array(), sum_dtype(x))
+@dataclass(frozen=True)
+class Weights:
+    """The constants of a sum of products, as the caller gave them."""
+
+    x: TensorInfo
+    weights: Operand
+    bias: Operand | None
+    arrange: Callable[[NDArray[Any]], NDArray[Any]]
+    """It puts the weights in the order that the spec states."""
+    then: "Weights | None" = None
+    """Those of the spec's next link."""
+
+    @property
+    def links(self) -> list["Weights"]:
+        return [self, *(self.then.links if self.then else ())]
+
+    def __call__(self) -> Constants:
+        weights = self.arrange(on_host(self.weights.array()))
+        constants = cast_constants(weights, self.bias and self.bias.array(), sum_dtype(self.x))
+        constants.then = self.then and self.then()
+        return constants
 
 
 def cast_constants(filters: NDArray[Any], bias: Array | None, dtype: np.dtype[Any]) -> Constants:
@@ -91,10 +108,10 @@ def cast_constants(filters: NDArray[Any], bias: Array | None, dtype: np.dtype[An
         filters = filters.astype(dtype, copy=False)
     if bias is None:
         return Constants(filters, np.zeros(filters.shape[-1], dtype))
-    return Constants(filters, _cast_bias(on_host(bias), dtype))
+    return Constants(filters, cast_bias(on_host(bias), dtype))
 
 
-def _cast_bias(bias: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def cast_bias(bias: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     cast = bias.astype(dtype, copy=False)
     if cast is not bias and dtype.kind == "i" and (cast != bias).any():
         raise ArgumentValueError(f"bias must fit int32, got values from {bias.min()} to {bias.max()}")

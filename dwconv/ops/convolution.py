@@ -31,10 +31,10 @@ from dwconv.core.tensor import Tensor, TensorInfo
 from dwconv.ir.buffers import Buffer
 from dwconv.ir.stages import Finish, Gemm, Stage
 from dwconv.ops import winograd
-from dwconv.ops.call import Call, cached, operand, optional, product_constants
+from dwconv.ops.call import Call, Weights, cached, operand, optional
 from dwconv.ops.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_spec
 from dwconv.ops.rearranging import reshape
-from dwconv.ops.registry import graph_operator, operator
+from dwconv.ops.registry import WEIGHTED, graph_operator, operator
 from dwconv.ops.spec import Image, ProductSpec, Stages, in_nhwc
 
 CONVOLUTION_METHODS = ("auto", "direct", "gemm", "winograd")
@@ -262,7 +262,7 @@ def _output(
     return TensorInfo(shape, epilogue.dtype, Quantization.of_accumulators(x.quant.scale, weights.scale, axis))
 
 
-@operator(layout="channels last")
+@operator(WEIGHTED, layout="channels last")
 def conv2d(
     x: Tensor,
     weights: Tensor,
@@ -297,11 +297,9 @@ def conv2d(
     order = (0, 1, 2, 3) if layout == "NHWC" else (2, 3, 1, 0)
     if method == "auto" and 1 < groups == spec.image.channels:
         spec = cached(_as_depthwise, spec, options, layout, ending)
-        constants = product_constants(
-            image.info, filters, offsets, lambda values: values.transpose(order)[:, :, 0]
-        )
+        constants = Weights(image.info, filters, offsets, lambda values: values.transpose(order)[:, :, 0])
     else:
-        constants = product_constants(image.info, filters, offsets, lambda values: values.transpose(order))
+        constants = Weights(image.info, filters, offsets, lambda values: values.transpose(order))
     return Call(spec, [image], backend, out, constants)
 
 
@@ -314,7 +312,7 @@ def _as_depthwise(spec: ConvolutionSpec, options: Convolving, layout: str, endin
     return depthwise_spec(spec.input, TensorInfo(shape, spec.weights_dtype, quant), None, settings)
 
 
-@operator()
+@operator(WEIGHTED)
 def fully_connected(
     x: Tensor,
     weights: Tensor,
@@ -335,7 +333,7 @@ def fully_connected(
         [rows],
         backend,
         out,
-        product_constants(rows.info, filters, offsets, lambda values: values.T[None, None]),
+        Weights(rows.info, filters, offsets, lambda values: values.T[None, None]),
     )
 
 

@@ -33,8 +33,8 @@ from dwconv.core.quantization import Quantization, QuantizationLike
 from dwconv.core.tensor import Tensor, TensorInfo
 from dwconv.ir.buffers import Buffer
 from dwconv.ir.depthwise import Depthwise
-from dwconv.ops.call import Call, cached, operand, optional, product_constants
-from dwconv.ops.registry import operator
+from dwconv.ops.call import Call, Weights, cached, operand, optional
+from dwconv.ops.registry import WEIGHTED, operator
 from dwconv.ops.spec import ProductSpec, Stages
 
 
@@ -154,7 +154,7 @@ def depthwise_spec(
     return DepthwiseSpec((x,), output, epilogue, weights.dtype, weights_quant, filters, stage)
 
 
-@operator(layout="channels last")
+@operator(WEIGHTED, layout="channels last")
 def depthwise_conv2d(
     x: Tensor,
     weights: Tensor,
@@ -208,7 +208,7 @@ def depthwise_conv2d(
     return depthwise_call(x, weights, bias, options, backend, out)
 
 
-@operator()
+@operator(WEIGHTED)
 def depthwise_conv1d(
     x: Tensor,
     weights: Tensor,
@@ -254,5 +254,5 @@ def depthwise_call(
 ) -> Call:
     image, filters, offsets = operand("x", x), operand("weights", weights), optional("bias", bias)
     spec = cached(depthwise_spec, image.info, filters.info, offsets and offsets.info, options)
-    constants = product_constants(image.info, filters, offsets, spec.filters.arrange)
+    constants = Weights(image.info, filters, offsets, spec.filters.arrange)
     return Call(spec, [image], backend, out, constants)

@@ -15,12 +15,12 @@ from dwconv.core.epilogue import Epilogue
 from dwconv.core.errors import ArgumentTypeError, ArgumentValueError
 from dwconv.core.filters import Filters
 from dwconv.core.geometry import PaddingLike
-from dwconv.core.tensor import Array, Tensor, TensorInfo, is_float, on_host, placed
+from dwconv.core.tensor import Tensor, TensorInfo, is_float, placed
 from dwconv.ir.buffers import Buffer, Constants, fixed
 from dwconv.ir.depthwise import Depthwise
 from dwconv.ir.stages import GradInput, GradWeights, Map, Sliding, Transpose, View
 from dwconv.ops.backends import BACKENDS
-from dwconv.ops.call import Call, cached, cast_constants, operand
+from dwconv.ops.call import Call, Weights, cached, operand
 from dwconv.ops.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_spec, parse_options
 from dwconv.ops.prepared import target_of
 from dwconv.ops.registry import operator, register
@@ -157,7 +157,7 @@ def _shape(name: str, shape: Any) -> tuple[int, ...]:
     return tuple([integer(name, size, 0, 2**63 - 1) for size in shape])
 
 
-@operator(in_graphs=False)
+@operator(("grad_output", "weights", "bias"), in_graphs=False)
 def depthwise_conv2d_grad_input(
     grad_output: Tensor,
     weights: Tensor,
@@ -182,18 +182,17 @@ def depthwise_conv2d_grad_input(
     spec = cached(grad_input_spec, gradient.info, filters.info, _shape("input_shape", input_shape), options)
     # The reference keeps to the definition, so that it checks this shortcut too.
     convolution = None if backend == "reference" else cached(as_convolution, spec, options)
-    return Call(
-        convolution or spec,
-        [gradient],
-        backend,
-        out,
-        lambda: grad_input_constants(spec, convolution, filters.array()),
+    weights = Weights(
+        gradient.info, filters, None, functools.partial(arranged_for_grad_input, spec, convolution)
     )
+    return Call(convolution or spec, [gradient], backend, out, weights)
 
 
-def grad_input_constants(spec: GradInputSpec, convolution: DepthwiseSpec | None, weights: Array) -> Constants:
-    given = cast_constants(spec.filters.arrange(on_host(weights)), None, spec.forward.sum_dtype)
-    return given if convolution is None else Constants(given.weights[::-1, ::-1], given.bias)
+def arranged_for_grad_input(
+    spec: GradInputSpec, convolution: DepthwiseSpec | None, weights: NDArray[Any]
+) -> NDArray[Any]:
+    arranged = spec.filters.arrange(weights)
+    return arranged if convolution is None else arranged[::-1, ::-1]
 
 
 def _describe_grad_weights(

@@ -1,5 +1,6 @@
 """One spec on one backend, with its weights packed, behind the checks of a caller's tensors."""
 
+from collections.abc import Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -63,17 +64,21 @@ class Prepared:
 
     def _run(self, out: Tensor | None, *inputs: Array) -> Tensor:
         """Run on arrays that are known to match the spec's inputs."""
-        if out is None:
-            return join(self._runner.run(None, *inputs), self.output.quant)
-        target = target_of(out, self.output, placed(*inputs))
-        self._runner.run(target, *inputs)
-        return out if target is not out else join(out, self.output.quant)
+        return run_into(out, self._runner, self.output, inputs)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentTypeError("a plan holds compiled code and does not pickle: pickle its layer")
 
     def __repr__(self) -> str:
         return f"Plan(backend={self.backend!r}, kernel={self.kernel!r}, input={self.input})"
+
+
+def run_into(out: Tensor | None, runner: Runner, result: TensorInfo, inputs: Sequence[Array]) -> Tensor:
+    if out is None:
+        return join(runner.run(None, *inputs), result.quant)
+    target = target_of(out, result, placed(*inputs))
+    runner.run(target, *inputs)
+    return out if target is not out else join(out, result.quant)
 
 
 def target_of(out: Tensor, result: TensorInfo, x: Array) -> Array:

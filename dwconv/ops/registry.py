@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, ParamSpec
 
@@ -11,8 +11,11 @@ from dwconv.core.errors import ArgumentTypeError
 from dwconv.core.tensor import Tensor
 from dwconv.ops.backends import BACKENDS
 from dwconv.ops.call import Call
+from dwconv.ops.shortcuts import with_shortcuts
 
 Arguments = ParamSpec("Arguments")
+WEIGHTED = ("x", "weights", "bias")
+"""The tensors of most operators with weights."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +49,25 @@ OPERATORS: dict[str, Operator] = {}
 """By name. Importing `dwconv.ops` fills it."""
 
 
-def operator(**traits: Any) -> Callable[[Callable[Arguments, Call]], Callable[Arguments, Tensor]]:
-    """Turns a signature into the public function that runs its call."""
+def operator(
+    tensors: Sequence[str] = (), **traits: Any
+) -> Callable[[Callable[Arguments, Call]], Callable[Arguments, Tensor]]:
+    """Turns a signature into the public function that runs its call.
+
+    An operator with weights names its `tensors` in the order that a `Shortcut` takes them.
+    """
 
     def decorate(describe: Callable[Arguments, Call]) -> Callable[Arguments, Tensor]:
         @functools.wraps(describe)
-        def run(*args: Arguments.args, **options: Arguments.kwargs) -> Tensor:
+        def checked(*args: Arguments.args, **options: Arguments.kwargs) -> Call:
             call = describe(*args, **options)
             choice("backend", call.backend, BACKENDS)
-            return call.run()
+            return call
 
+        def plainly(*args: Arguments.args, **options: Arguments.kwargs) -> Tensor:
+            return checked(*args, **options).run()
+
+        run = functools.wraps(describe)(with_shortcuts(checked, tensors) if tensors else plainly)
         register(run, describe, Tensor, **traits)
         return run
 

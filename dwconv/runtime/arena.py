@@ -26,6 +26,8 @@ class Arenas(list[list[Array]]):
             pieces = self.pop()
         except IndexError:
             pieces = []
+        if len(pieces) == len(sizes) == 1 and pieces[0].size >= sizes[0]:  # This is on every call's path.
+            return pieces
         held = [piece.size for piece in pieces]
         if len(held) >= len(sizes) and all(map(operator.ge, held, sizes)):
             return pieces

@@ -90,9 +90,15 @@ class Planner:
 
 
 def plan_of(
-    commands: Iterable[Command], ends: Sequence[Buffer], largest_allocation: int = sys.maxsize
+    commands: Iterable[Command],
+    ends: Sequence[Buffer],
+    largest_allocation: int = sys.maxsize,
+    packed_anew: Iterable[Buffer] = (),
 ) -> tuple[Plan, list[Buffer]]:
-    """The plan of one operator, and its constants."""
-    planner = Planner(ends)
-    constants = planner.add(commands, {buffer: buffer for buffer in ends})
+    """The plan of one operator, and its constants. Those that its commands pack anew are temporaries."""
+    planner, temporaries = (
+        Planner(ends),
+        {buffer: Buffer(buffer.dtype, buffer.size) for buffer in packed_anew},
+    )
+    constants = planner.add(commands, {buffer: buffer for buffer in ends} | temporaries)
     return planner.plan(largest_allocation), constants

@@ -1,6 +1,7 @@
 """The one module that knows the operating system: forks, signals, processors and the C library."""
 
 import ctypes
+import functools
 import importlib
 
 # Hooks that are registered later run earlier before a fork. The hook of `logging` takes a lock that imports
@@ -111,3 +112,9 @@ def python_function(name: str) -> int:
 def yield_function() -> int:
     """The address of the C function with which a thread offers its CPU to others."""
     return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+
+
+def variable_reader(name: str) -> Callable[[], object]:
+    """What tells whether an environment variable has changed. `os.environ.get` takes a microsecond."""
+    environment: Any = os.environ
+    return functools.partial(environment._data.get, environment.encodekey(name))

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from dwconv.core.tensor import TensorInfo
-from dwconv.cpu.runner import Runner
+from dwconv.cpu.runner import Runner, function_runner
 from dwconv.ir.buffers import NO_CONSTANTS
-from dwconv.ops.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_call, parse_options
+from dwconv.ops.depthwise import DepthwiseOptions, DepthwiseSpec, depthwise_spec, parse_options
 from dwconv.ops.gradients import (
     GradInputSpec,
+    arranged_for_grad_input,
     as_convolution,
-    grad_input_constants,
     grad_input_spec,
     grad_weights_spec,
 )
+from dwconv.ops.spec import Spec
 from dwconv.runtime.threads import suggest_threads
 from dwconv.torch.tensors import array_of, array_to_fill, empty, is_channels_last, new_gradients
 
@@ -39,10 +40,11 @@ def convolution(
     last = is_channels_last(x)
     options = _options(last, activation, stride, padding, dilation)
     images, offsets = array_of(x, last), None if bias is None else array_of(bias)
-    call = depthwise_call(images, array_of(weight), offsets, options, "cpu", None)
-    stage = call.spec.stage
+    weights = array_of(weight)
+    spec = _forward_spec((images.shape, images.dtype), (weights.shape, weights.dtype), options)
+    stage = spec.stage
     y = empty(x, (stage.batch, stage.out_channels, stage.rows.out, stage.columns.out), last)
-    Runner(call.spec, call.constants(), images).run(array_to_fill(y, last), images)
+    _run(spec, array_to_fill(y, last), images, spec.filters.arrange(weights), offsets)
     return y
 
 
@@ -64,8 +66,7 @@ def grad_input(
     spec, shortcut = _input_specs(
         (source.shape, source.dtype), (weights.shape, weights.dtype), out.shape, options
     )
-    constants = grad_input_constants(spec, shortcut, weights)
-    Runner(shortcut or spec, constants, source).run(out, source)
+    _run(shortcut or spec, out, source, arranged_for_grad_input(spec, shortcut, weights), None)
     return result
 
 
@@ -88,6 +89,11 @@ def grad_weights(
     # PyTorch's own copy would wake its threads, which then spin beside ours.
     array_of(weight).reshape(-1)[:], array_of(bias)[:] = both[: -shape[0]], both[-shape[0] :]
     return weight, bias
+
+
+def _run(spec: Spec, out: Any, x: Any, weights: Any, bias: Any) -> None:
+    inputs = x, weights, np.zeros(weights.shape[-1], weights.dtype) if bias is None else bias
+    function_runner(spec, *inputs).run(out, *inputs)
 
 
 def _options(channels_last: bool, activation: str | None, *window: Sequence[int]) -> DepthwiseOptions:
@@ -117,6 +123,11 @@ def _parsed(
     return parse_options(
         2, stride, padding, dilation, None, False, "constant", layout, "torch", activation, None, "tflite"
     )
+
+
+@lru_cache(maxsize=256)
+def _forward_spec(x: _Description, weights: _Description, options: DepthwiseOptions) -> DepthwiseSpec:
+    return depthwise_spec(TensorInfo(*x), TensorInfo(*weights), None, options)
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.case import values
 from dwconv import get_num_threads
 from dwconv.cpu import runner
-from dwconv.cpu.kernels.depthwise import packing
+from dwconv.cpu.kernels import packing
 from dwconv.cpu.runtime import executor
 from dwconv.cpu.runtime.pool import POOL
 from tests import gradients

@@ -49,20 +49,25 @@ def commands(stage: Winograd) -> list[Command]:
     (inward,), (outward,), (filters,) = map(
         tile_transform.commands, (stage.inward, stage.outward, stage.filters)
     )
-    packed, transform = product.buffers[2], alone(filters)
+    packed, transform = product.buffers[2], alone([filters], filters.buffers[:2])
 
     def pack(constants: Constants) -> NDArray[Any]:
         weights, transformed = (
             np.ascontiguousarray(constants.weights),
             aligned_empty((1, 1, whole.depth, whole.groups * whole.width), work),
         )
-        transform.run(transformed, weights, weights)
+        transform.run(transformed, weights)
         return packed.filled(Constants(transformed, np.zeros(transformed.shape[-1], work)))
 
     spectrum_bytes, product_bytes = (buffer.size // block * work.itemsize for buffer in (spectra, products))
     start = -(-block * spectrum_bytes // CACHE_LINE) * CACHE_LINE
     job = _Job(inward, product, outward, whole.batch, block, spectrum_bytes, product_bytes, start)
-    buffers = (outward.buffers[0], inward.buffers[1], Buffer(work, packed.size, pack), outward.buffers[2])
+    buffers = (
+        outward.buffers[0],
+        inward.buffers[1],
+        Buffer(packed.dtype, packed.size, pack),
+        outward.buffers[2],
+    )
     cycles = math.prod((whole.batch, whole.groups, whole.depth + 32, whole.width)) / 32
     return [
         Command(

@@ -4,6 +4,7 @@ Checking two arrays in Python takes longer than a small layer runs. So the check
 NumPy's array objects as C extensions do, and decline any that the plan was not made for.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,10 +19,11 @@ from dwconv.cpu.codegen.values import I32, I64, U8, Value, at_most
 from dwconv.cpu.runtime import objects
 from dwconv.cpu.runtime.command import ENTRY_WORDS, Command, Run, word_of
 from dwconv.cpu.runtime.pool import POOL, PoolCode
+from dwconv.ir.buffers import Buffer
 from dwconv.runtime import threads
 from dwconv.runtime.arena import Arenas
 from dwconv.runtime.host import allocate
-from dwconv.runtime.plan import Address, Plan
+from dwconv.runtime.plan import Plan, plan_of
 from dwconv.runtime.system import python_function
 
 _SWAPPED = ord(np.dtype(np.int16).newbyteorder().byteorder)
@@ -42,6 +44,9 @@ class Layout(NamedTuple):
     dtype: np.dtype[Any]
     skew_bits: int = 0
     skew: int = 0
+
+    def buffer(self) -> Buffer:
+        return Buffer(self.dtype, math.prod(self.shape))
 
 
 class _Expected(NamedTuple):
@@ -66,6 +71,8 @@ class _Head(NamedTuple):
     in_place: Any
     threads: Any
     scratch_offset: Any
+    least_arena: Any
+    """The bytes that one thread needs."""
     first_leg: Any
     last_leg: Any
     """Of a list of the entries at which legs begin or end."""
@@ -84,6 +91,7 @@ class Listing:
         self._scratch = {(each.threads, each.scratch_bytes) for each in plan.commands if each.scratch_bytes}
         self._arena_bytes: dict[int, int] = {}
         self.needs_arena = bool(plan.arena or self._scratch)
+        self.least_arena = sum(plan.arena) + max((size for _, size in self._scratch), default=0)
         entries = np.zeros((len(plan.commands), ENTRY_WORDS), I64)
         for entry, command, addresses in zip(entries, plan.commands, plan.addresses, strict=True):
             words = [word_of(command), len(addresses), *(word for address in addresses for word in address)]
@@ -93,7 +101,7 @@ class Listing:
         expected = np.array([*map(_expected, layouts, axes)], I64)
         head = _Head(
             POOL.address, id(np.ndarray), plan.ends, len(layouts), expected, in_place, self.threads,
-            sum(plan.arena), legs, word_of(legs) + legs.nbytes - 8, *_FUNCTIONS,
+            sum(plan.arena), self.least_arena, legs, word_of(legs) + legs.nbytes - 8, *_FUNCTIONS,
         )  # fmt: skip
         self.record = np.array([*map(word_of, head)], I64)
         self._referred_to = (entries, legs, axes, expected)
@@ -128,7 +136,10 @@ class Executor:
     def __init__(self, listing: Listing, constants: Sequence[Any] = (), arenas: Arenas | None = None) -> None:
         # The list only grows, since another thread may be running any of its variants.
         self._variants = [(listing.record, tuple(constants), listing)]
-        self._in_arena = partial(_in_arena, listing, Arenas() if arenas is None else arenas, arenas is None)
+        self._largest = [listing]
+        self._in_arena = partial(
+            _in_arena, self._largest, Arenas() if arenas is None else arenas, arenas is None
+        )
         self.try_run = self._native(np.ndarray)
         """Takes any objects as the ends. If they fit it runs, and it says whether it did."""
 
@@ -136,6 +147,7 @@ class Executor:
         """A variant for `try_run`, which differs from the first listing only in its skew."""
         if all(variant[2].layouts != listing.layouts for variant in self._variants):
             self._variants.append((listing.record, tuple(constants), listing))
+            self._largest[0] = max(self._largest[0], listing, key=lambda each: each.least_arena)
 
     def run(self, *ends: NDArray[Any]) -> None:
         """For arrays that are known to fit."""
@@ -150,9 +162,9 @@ class Executor:
 
 
 def _in_arena(
-    listing: Listing, arenas: Arenas, may_share: bool, launch: Callable[..., bool], *ends: Any
+    largest: list[Listing], arenas: Arenas, may_share: bool, launch: Callable[..., bool], *ends: Any
 ) -> bool:
-    size = listing.arena_bytes()
+    size = largest[0].arena_bytes()
     arenas = _SHARED_ARENAS if may_share and size <= _MOST_SHARED_BYTES else arenas
     arena = arenas.take((size,), allocate)
     done = launch(*ends, *arena)
@@ -160,10 +172,9 @@ def _in_arena(
     return done
 
 
-def alone(command: Command) -> Executor:
-    """Runs one command, on an array for each of its buffers. Packing uses the kernels in this way."""
-    count = len(command.buffers)
-    return Executor(Listing(Plan([command], [[Address(index, 0) for index in range(count)]], count, (), 0)))
+def alone(commands: Sequence[Command], ends: Sequence[Buffer]) -> Executor:
+    """Runs commands without constants, on an array for each end. Packing uses the kernels in this way."""
+    return Executor(Listing(plan_of(commands, ends)[0]))
 
 
 def _write_launcher(
@@ -182,7 +193,7 @@ def _write_launcher(
             code.finish(code.call(usual.make_bool, 0))
 
     with code.when(required_type.equals(usual.array_type)):
-        require(count >= usual.ends)
+        require(count.equals(usual.ends + (usual.least_arena > 0).astype(I64)))
         _check_ends(code, require, usual, arrays)
         # Python starts missing workers, and brings the limit and the sleeping workers' CPUs up to date.
         with code.when(usual.threads > 1):
@@ -197,7 +208,9 @@ def _write_launcher(
     with code.when(count > head.ends):
         arena = load(arrays + 8 * head.ends)
         scratch.value = load(arena + objects.DATA) + head.scratch_offset
-        room.value = load(load(arena + objects.SHAPE)) - head.scratch_offset
+        size = load(load(arena + objects.SHAPE))
+        require(size >= head.least_arena)  # Another thread may just have added this variant.
+        room.value = size - head.scratch_offset
     constants, run = _item(variant.value, 1) + tuple.__basicsize__, code.stack(8 * len(Run._fields))
     with code.loop(head.first_leg, head.last_leg, 8) as leg:
         with code.when(leg > head.first_leg), code.when(code.call(head.check_signals).astype(I32) < 0):

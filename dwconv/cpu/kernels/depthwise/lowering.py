@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dwconv.cpu.kernels.depthwise.kernel import write_kernel
 from dwconv.cpu.kernels.depthwise.lanes import dense_strides
-from dwconv.cpu.kernels.depthwise.packing import packer
+from dwconv.cpu.kernels.depthwise.packing import packing
 from dwconv.cpu.kernels.depthwise.rules import choose_form
 from dwconv.cpu.kernels.depthwise.schedule import cycles_of, schedule
 from dwconv.cpu.kernels.depthwise.weight_order import weight_order
@@ -19,7 +19,7 @@ def commands(stage: Depthwise) -> list[Command]:
     assert arrangement.can_write(stage, stage.y_strides)
     skew = (stage.source.skew or stage.target.skew) // stage.input.dtype.itemsize
     order = weight_order(stage, arrangement, form, skew)
-    weights = packer(order, stage.epilogue, stage.input.quant, stage.weights_quant).buffer
+    weights = packing(order, stage.epilogue, stage.input.quant, stage.weights_quant).buffer
     buffers, jobs = (stage.target, stage.source, weights), schedule(stage, arrangement, form, skew)
     per_task = cycles_of(stage, form) / sum(job.tasks for job in jobs)
     return [

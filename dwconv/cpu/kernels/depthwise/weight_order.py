@@ -28,7 +28,7 @@ class WeightOrder(NamedTuple):
         return self.window[0] * self.window[1]
 
     def tap_index(self) -> NDArray[np.int64]:
-        """(weight vector, factor): the tap in row-major order, or `taps` for a zero.
+        """(weight vector, factor): the tap, counted along the slide axis first, or `taps` for a zero.
 
         Vectors come by phase, round, product and slide tap.
         """
@@ -40,8 +40,7 @@ class WeightOrder(NamedTuple):
         slide_tap = np.array(self.phases)[:, None, None, :, None] * slide.depth + factors * (cross.depth == 1)
         exists = (in_round >= 0) & (in_round < cross.taps) & (cross_tap < across)
         exists = exists & (slide_tap >= 0) & (slide_tap < along)
-        row, column = (cross_tap, slide_tap) if self.slide_axis else (slide_tap, cross_tap)
-        return np.where(exists, row * self.window[1] + column, self.taps).reshape(-1, len(factors))
+        return np.where(exists, cross_tap * along + slide_tap, self.taps).reshape(-1, len(factors))
 
     def channel_index(self) -> NDArray[np.int64]:
         """(block, lane): the output channel."""

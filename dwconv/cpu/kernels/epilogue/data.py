@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dwconv.core.activation import Activation
 from dwconv.core.epilogue import Requantization
 from dwconv.cpu.kernels.epilogue.fit import fit
-from dwconv.cpu.kernels.epilogue.form import BIAS, CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
+from dwconv.cpu.kernels.epilogue.form import CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
 
 SETTINGS_BYTES = 320
 TABLE_OFFSET = 64
@@ -33,27 +33,20 @@ class IntegerData:
     def __init__(
         self, form: EpilogueForm, numbers: Requantization | None, channels: int, largest_sum: int
     ) -> None:
-        self._sum_offset = form.sum_offset
-        self._words = np.zeros((form.words, channels), np.int32)
+        self.words = np.zeros((form.words, channels), np.int32)
+        """(word, channel), for a bias of 0."""
         self.settings = bytes(SETTINGS_BYTES)
         room: Any = np.full(channels, _INT32_MAX)
         if numbers is not None:
             table = b"" if numbers.table is None else numbers.table.tobytes()
             self.settings = _BYTE_SETTINGS.pack(numbers.zero_point, numbers.low, numbers.high, table)
             short, room = _short_path(form, numbers)
-            self._words[SHORT : SHORT + len(short)] = short
+            self.words[SHORT : SHORT + len(short)] = short
             if form.is_fixed_point:
-                self._words[[MULTIPLIER, RIGHT, LEFT]] = [2 * numbers.mantissa, numbers.right, numbers.left]
-        self._too_large = np.maximum(np.minimum(room, _INT32_MAX) - largest_sum + 1, 0).astype(np.uint32)
-
-    def fill(self, words: NDArray[np.int32], bias: NDArray[np.int32]) -> NDArray[Any]:
-        """Write the (word, channel) array. Returns what the sums must start from."""
-        words[...] = self._words
-        careful = np.abs(bias).view(np.uint32) >= self._too_large
-        if np.count_nonzero(careful):
-            words[CAREFUL], words[BIAS] = careful, bias * careful
-            bias = bias - words[BIAS]
-        return bias ^ -self._sum_offset if self._sum_offset else bias
+                self.words[[MULTIPLIER, RIGHT, LEFT]] = [2 * numbers.mantissa, numbers.right, numbers.left]
+        self.too_large = np.maximum(np.minimum(room, _INT32_MAX) - largest_sum + 1, 0).astype(np.uint32)
+        """The size from which a channel's bias needs the careful path."""
+        self.words[CAREFUL] = self.too_large == 0
 
 
 def _short_path(form: EpilogueForm, numbers: Requantization) -> tuple[list[NDArray[Any]], NDArray[Any]]:

@@ -29,9 +29,8 @@ def uniform_data(finish: Finish | None, largest_sum: int = _LARGEST_SUM) -> NDAr
         return np.zeros(1, np.uint8)
     if finish.numbers is None:
         return np.frombuffer(float_settings(finish.epilogue.activation), np.uint8)
-    data, words = IntegerData(form, finish.numbers, 1, largest_sum), np.empty((form.words, 1), np.int32)
-    data.fill(words, np.zeros(1, np.int32))
-    return np.frombuffer(data.settings + words.tobytes(), np.uint8)
+    data = IntegerData(form, finish.numbers, 1, largest_sum)
+    return np.frombuffer(data.settings + data.words.tobytes(), np.uint8)
 
 
 class Uniform:

@@ -62,7 +62,7 @@ class Form(NamedTuple):
 
     @property
     def head_words(self) -> int:
-        """A channel's words before the weights: where its sum starts, the epilogue's, its zero point."""
+        """A channel's words before the weights: the epilogue's, where its sum starts, its zero point."""
         return 1 + self.epilogue.words + (self.weights_zero == "by channel")
 
 

@@ -1,144 +1,92 @@
 """Weights in panels: each has the constants of its channels, then their weights in the order of use."""
 
-from functools import lru_cache
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dwconv.core.aligned import aligned_empty
 from dwconv.cpu.codegen.instructions import FACTOR_DTYPE, factor_of
-from dwconv.cpu.codegen.values import I8, I32, U8, DType
-from dwconv.cpu.kernels import reduce, transpose
+from dwconv.cpu.codegen.values import I8, I32, U8
 from dwconv.cpu.kernels.epilogue.data import IntegerData, float_settings
 from dwconv.cpu.kernels.gemm.form import Form
-from dwconv.cpu.runtime.executor import Executor, alone
-from dwconv.ir.buffers import Buffer, Constants
-from dwconv.ir.stages import Gemm, Reduce, Transpose
+from dwconv.cpu.kernels.packing import Integers, Packing, PackingForm, Terms, known_of
+from dwconv.ir.stages import Gemm
 
 
-class Packer:
+class Panels:
+    """A panel's head has the epilogue's words, where the sums start, and any zero point of the weights."""
+
     def __init__(self, stage: Gemm, form: Form) -> None:
         self._stage, self._form = stage, form
-        self._width = form.vectors * form.lanes
-        self.panels = -(-stage.width // self._width)
+        self._vector_bytes = form.lanes * form.sums.itemsize
+        self.count = -(-stage.width // (form.vectors * form.lanes))
         self.taps = stage.taps if form.reading == "taps" else 1
         """The runs of factors in a window. Each is filled up to whole lanes."""
-        self.run = stage.taps * stage.depth // self.taps
-        self.steps = -(-self.run // (form.depth * form.fold))
-        self._head = form.head_words * self._width
-        self.panel_size = self._head + self.taps * self.steps * form.weight_vectors * form.lanes
-        self.buffer = Buffer(form.sums, stage.groups * self.panels * self.panel_size, self.pack)
-        settings = float_settings(stage.finish.epilogue.activation)
+        self._run = stage.taps * stage.depth // self.taps
+        self.steps = -(-self._run // (form.depth * form.fold))
+        self._head_bytes = form.head_words * form.vectors * self._vector_bytes
+        self.nbytes = self._head_bytes + self.taps * self.steps * form.weight_vectors * self._vector_bytes
+        """Of one panel."""
+        packing, settings = self._laid_out(), float_settings(stage.finish.epilogue.activation)
         if form.sums == I32:
-            self._data = IntegerData(
+            data = IntegerData(
                 form.epilogue, stage.finish.numbers, stage.groups * stage.width, stage.largest_sum
             )
-            settings = self._data.settings
-        self.settings = np.frombuffer(settings, U8)
+            packing, settings = self._with_integers(packing, data), data.settings
+        self.buffer, self.settings = packing.buffer, np.frombuffer(settings, U8)
 
-    def pack(self, constants: Constants) -> NDArray[Any]:
-        stage, form = self._stage, self._form
-        packed = aligned_empty((stage.groups, self.panels, self.panel_size), form.sums)
-        head = packed[..., : self._head].reshape(stage.groups, self.panels, form.head_words, self._width)
-        body = packed[..., self._head :].reshape(stage.groups, self.panels, self.taps * self.steps, -1)
-        weights, words = (
-            _channels_last(constants.weights).reshape(self.taps, self.run, -1),
-            constants.bias[None],
+    def _laid_out(self) -> Packing:
+        """Lanes past the last channel repeat it. A folded panel is packed one channel at a time."""
+        stage, form, vector = self._stage, self._form, self._vector_bytes
+        lanes, blocks = (
+            (form.lanes, form.vectors) if form.fold == 1 else (1, form.parts * form.lanes // form.fold)
         )
-        if form.sums == I32:
-            weights, words = self._in_lanes(weights), self._words(weights, constants.bias)
-        self._spread(words, head)
-        if form.fold > 1:
-            body[...] = self._folded(weights[0])
-            return packed
-        self._spread(weights.reshape(self.taps * self.steps, -1), body[..., : self._width])
-        if form.weights_zero is not None:
-            factor = stage.signed_weights_zero if form.weights_zero == "shared" else 1
-            body[..., self._width :] = self._joined(np.full((self.taps, self.run, 1), factor, I8)).reshape(
-                -1, 1
-            )
-        return packed
-
-    def _folded(self, weights: NDArray[Any]) -> NDArray[Any]:
-        """Each step's weights, with those of one channel side by side."""
-        form = self._form
-        whole = np.zeros((self.steps * form.fold, form.parts * form.lanes // form.fold), form.sums)
-        whole[: self.run, : self._stage.width] = weights
-        return whole.reshape(self.steps, form.fold, -1).swapaxes(1, 2).reshape(self.steps, -1)
-
-    def _spread(self, rows: NDArray[Any], panels: NDArray[Any]) -> None:
-        """From (row, channel) to (group, panel, row, channel)."""
-        by_group = rows.reshape(len(rows), self._stage.groups, -1)
-        whole, rest = divmod(self._stage.width, self._width)
-        blocks = by_group[..., : whole * self._width].reshape(
-            len(rows), self._stage.groups, whole, self._width
+        group, panel, block = np.indices((stage.groups, self.count, blocks)).reshape(3, -1)
+        channels = ((panel * blocks + block) * lanes)[:, None] + np.arange(lanes)
+        starts, offsets = (group * self.count + panel) * self.nbytes, block * lanes * form.sums.itemsize
+        in_run = np.arange(self.steps * form.depth * form.fold)
+        rows = np.arange(self.taps)[:, None] * self._run + in_run
+        return Packing(
+            form=PackingForm(form.sums.name, tuple(range(lanes)), form.depth * form.fold),
+            size=stage.groups * self.count * self.nbytes,
+            channels=group[:, None] * stage.width + np.minimum(channels, stage.width - 1),
+            heads=starts + offsets,
+            bodies=starts + self._head_bytes + offsets * form.fold,
+            head_pitch=form.vectors * vector,
+            body_pitch=form.weight_vectors * vector,
+            factors=np.where(in_run < self._run, rows, self.taps * self._run).reshape(
+                -1, form.depth * form.fold
+            ),
         )
-        panels[:, :whole] = blocks.transpose(1, 2, 0, 3)
-        if rest:
-            panels[:, whole, :, :rest] = by_group[..., -rest:].transpose(1, 0, 2)
-            panels[:, whole, :, rest:] = 0
 
-    def _in_lanes(self, weights: NDArray[Any]) -> NDArray[np.int32]:
-        assert self._stage.weights_quant is not None
-        if FACTOR_DTYPE == I8:
-            return self._joined((weights ^ 128).view(I8) if weights.dtype == U8 else weights)
-        return self._joined(np.subtract(weights, self._stage.weights_quant.zero_point, dtype=FACTOR_DTYPE))
-
-    def _joined(self, factors: NDArray[Any]) -> NDArray[np.int32]:
-        """Neighbours along the run share an int32."""
-        depth = self._form.depth
-        if self.run % depth:
-            factors = np.concatenate([factors, np.zeros_like(factors[:, :1]).repeat(-self.run % depth, 1)], 1)
-        return _transposed(factors.reshape(-1, depth, factors.shape[-1])).view(I32)
-
-    def _words(self, weights: NDArray[Any], bias: NDArray[np.int32]) -> NDArray[np.int32]:
+    def _with_integers(self, packing: Packing, data: IntegerData) -> Packing:
         """With x and w less their zero points, and x' and w' as the bytes that are multiplied:
 
         sum(x w) = sum(x' w') - w'_zero sum(x') - x'_zero sum(w).
         """
-        stage, form = self._stage, self._form
-        words = np.empty((form.head_words, len(bias)), I32)
-        words[0] = self._data.fill(words[1 : 1 + form.epilogue.words], bias)
-        if FACTOR_DTYPE == I8:
-            sums = _column_sums(weights.reshape(-1, len(bias)))
-            words[0] -= factor_of(stage.zero, stage.source.dtype) * stage.centred(sums)
+        stage, form, words = self._stage, self._form, self._form.epilogue.words
+        assert stage.weights_quant is not None
+        head = np.zeros((form.head_words, stage.groups * stage.width), I32)
+        head[:words] = data.words
         if form.weights_zero == "by channel":
-            words[-1] = stage.signed_weights_zero
-        return words
-
-
-# A function call packs every time, and NumPy takes several times as long as the product over these.
-
-
-def _channels_last(weights: NDArray[Any]) -> NDArray[Any]:
-    by_filter = weights.transpose(3, 2, 0, 1)
-    if weights.flags.c_contiguous or not by_filter.flags.c_contiguous:
-        return weights
-    turned = _transposed(by_filter.reshape(1, len(by_filter), -1))
-    return turned.reshape(*by_filter.shape[1:], -1).transpose(1, 2, 0, 3)
-
-
-def _transposed(matrices: NDArray[Any]) -> NDArray[Any]:
-    outer, rows, columns = matrices.shape
-    result = np.empty((outer, columns, rows), matrices.dtype)
-    _transposer(outer, rows, columns, matrices.dtype).run(result, np.ascontiguousarray(matrices))
-    return result
-
-
-def _column_sums(matrix: NDArray[Any]) -> NDArray[np.int32]:
-    sums = np.empty(matrix.shape[1], I32)
-    _summer(*matrix.shape, matrix.dtype).run(sums, np.ascontiguousarray(matrix))
-    return sums
-
-
-@lru_cache(maxsize=256)
-def _transposer(outer: int, rows: int, columns: int, dtype: DType) -> Executor:
-    buffer = Buffer(dtype, outer * rows * columns)
-    return alone(*transpose.commands(Transpose(outer, rows, columns, buffer, buffer)))
-
-
-@lru_cache(maxsize=256)
-def _summer(rows: int, columns: int, dtype: DType) -> Executor:
-    matrix, sums = Buffer(dtype, rows * columns), Buffer(I32, columns)
-    return alone(*reduce.commands(Reduce("sum", 1, rows, columns, rows, matrix, sums, 0, 1)))
+            head[-1] = stage.signed_weights_zero
+        terms = Terms(stage.weights_quant.zero_point, 1, 0, 0, 0, data.too_large)
+        if FACTOR_DTYPE == I8:
+            terms = terms._replace(
+                common=-stage.signed_weights_zero, x_zero=factor_of(stage.zero, stage.source.dtype)
+            )
+        known = known_of(terms, head, packing.channels)
+        if form.weights_zero is not None:
+            # One more block in each panel has the same factor for every row, and so sums the inputs.
+            factor, last = (
+                stage.signed_weights_zero if form.weights_zero == "shared" else 1,
+                slice(form.vectors - 1, None, form.vectors),
+            )
+            channels = packing.channels[last]
+            known = np.concatenate([known, known_of(Terms(0, 0, -factor, 0, 0, 0), head, channels)])
+            packing = replace(
+                packing,
+                channels=np.concatenate([packing.channels, channels]),
+                heads=np.append(packing.heads, np.full(len(channels), -1)),
+                bodies=np.append(packing.bodies, packing.bodies[last] + self._vector_bytes),
+            )
+        return replace(packing, integers=Integers(known, words, form.epilogue.sum_offset))

@@ -78,11 +78,11 @@ class Panel:
         )
 
     def _finisher(self, vector: Value | int) -> Finisher:
-        return Finisher(self._settings, lambda word: self._word(vector, 1 + word))
+        return Finisher(self._settings, partial(self._word, vector))
 
     def _multiply(self, block: Rows, rows: list[Value], ahead: Variable) -> Tile:
         code, form, job = self._code, self._form, self._job
-        starts = [self._word(vector, 0) for vector in range(form.vectors)]
+        starts = [self._word(vector, form.epilogue.words) for vector in range(form.vectors)]
         starts += [starts[0].like(0)] * (form.weights_zero is not None)
         if form.fold > 1:
             bias, starts = starts[0], [starts[0].like(0)] * form.parts

@@ -8,7 +8,7 @@ from dwconv.cpu.codegen.values import lanes_of
 from dwconv.cpu.kernels import mapping
 from dwconv.cpu.kernels.gemm.form import FIRST_LEVEL, Form, Job, choose_form, folded
 from dwconv.cpu.kernels.gemm.kernel import write_kernel
-from dwconv.cpu.kernels.gemm.packing import Packer
+from dwconv.cpu.kernels.gemm.packing import Panels
 from dwconv.cpu.runtime.command import Command
 from dwconv.ir.buffers import Buffer
 from dwconv.ir.stages import Gemm, flat_map
@@ -26,21 +26,21 @@ def commands(stage: Gemm) -> list[Command]:
     if form.reading == "taps" and (source.dtype != form.factor or stage.depth % form.depth):
         source, zero = Buffer(form.factor, source.size + form.depth), factor_of(zero, source.dtype)
         before = mapping.commands(flat_map("factor", stage.source, source, numbers=(stage.zero,)))
-    packer = Packer(stage, form)
-    size, panel_bytes = form.sums.itemsize, packer.panel_size * form.sums.itemsize
+    panels = Panels(stage, form)
+    size, panel_bytes = form.sums.itemsize, panels.nbytes
     row_pitch = _row_pitch(stage, form)
-    block = _block(stage, form, packer.panels * panel_bytes)
-    products = -(-block // form.rows) * packer.taps * packer.steps
+    block = _block(stage, form, panels.count * panel_bytes)
+    products = -(-block // form.rows) * panels.taps * panels.steps
     padding = np.full(stage.columns.kernel * stage.depth + _SLACK, zero, source.dtype)
     job = Job(
         stage.pixels,
         block,
         stage.groups,
-        packer.panels,
+        panels.count,
         stage.width,
         panel_bytes,
-        packer.taps,
-        packer.steps * size * form.fold,
+        panels.taps,
+        panels.steps * size * form.fold,
         stage.depth,
         row_pitch,
         source.size * source.dtype.itemsize,
@@ -50,13 +50,13 @@ def commands(stage: Gemm) -> list[Command]:
         padding,
         stage.zero,
         -(-panel_bytes // products),
-        packer.settings,
+        panels.settings,
     )
-    tasks = -(-stage.pixels // block) * stage.groups * packer.panels
+    tasks = -(-stage.pixels // block) * stage.groups * panels.count
     cycles = tasks * (products + 4 * block // form.rows) * form.rows * form.vectors * form.parts / 2
     name, buffers = (
         f"gemm_{form.reading}_{form.rows}x{form.vectors * form.lanes}",
-        (stage.target, source, packer.buffer),
+        (stage.target, source, panels.buffer),
     )
     return [
         *before,
