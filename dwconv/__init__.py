@@ -12,12 +12,13 @@ from dwconv.ops.convolution import conv2d, fully_connected
 from dwconv.ops.depthwise import depthwise_conv1d, depthwise_conv2d
 from dwconv.ops.elementwise import activation, add, multiply, subtract
 from dwconv.ops.gradients import depthwise_conv2d_grad_input, depthwise_conv2d_grad_weights
-from dwconv.ops.layers import Conv2D, DepthwiseConv1D, DepthwiseConv2D, FullyConnected
+from dwconv.ops.layers import Conv2D, DepthwiseConv1D, DepthwiseConv2D, FullyConnected, SeparableConv2D
 from dwconv.ops.normalization import batch_norm, local_response_norm, normalize_planar_yuv
 from dwconv.ops.pooling import pool2d
 from dwconv.ops.quantizing import quantize
 from dwconv.ops.reduction import mean
 from dwconv.ops.resize import resize
+from dwconv.ops.separable import separable_conv2d
 from dwconv.ops.softmax import softmax
 from dwconv.ops.validation import validate
 from dwconv.ops.winograd import winograd_filter_transform, winograd_input_transform, winograd_output_transform
@@ -36,6 +37,7 @@ __all__ = [
     "FullyConnected",
     "QTensor",
     "Quantization",
+    "SeparableConv2D",
     "TensorInfo",
     "UnsupportedOperatorError",
     "activation",
@@ -62,6 +64,7 @@ __all__ = [
     "reference",
     "requantize",
     "resize",
+    "separable_conv2d",
     "set_num_threads",
     "softmax",
     "subtract",

@@ -1,8 +1,11 @@
 """The CPU backend: LLVM vector code, written and compiled through Numba."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
+from dwconv.cpu.kernels.chain.links import link_of
+from dwconv.cpu.kernels.chain.rules import cost_of
 from dwconv.cpu.kernels.lowering import commands_of
 from dwconv.cpu.runner import Runner, function_runner
 from dwconv.cpu.runtime.command import Command
@@ -18,6 +21,8 @@ __all__ = ["Runner", "function_runner", "place_for"]
 
 
 class _Cpu(Host):
+    chaining = SimpleNamespace(link_of=link_of, cost_of=cost_of)
+
     def commands(self, spec: Spec, constants: Constants) -> list[Command]:
         return commands_of(spec, spec.buffers)
 

@@ -58,7 +58,8 @@ def _lowered(
     packing: list[Command] = []
     for buffer in anew:
         if isinstance(buffer.fill, Packing):
-            packing += buffer.fill.commands(given[0], given[1], held[0], held[1])
+            own = slice(2 * buffer.link, 2 * buffer.link + 2)
+            packing += buffer.fill.commands(buffer, given[own], held[own])
     filled = [buffer for buffer in anew if not isinstance(buffer.fill, Packing)]
     plan, constants = plan_of(
         packing + commands, [*buffers, *given, *filled], packed_anew=set(anew).difference(filled)
@@ -99,8 +100,8 @@ class Runner:
     def _filled(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         dtype = sum_dtype(self._spec.input)
         weights, bias = (array.astype(dtype, copy=False) for array in inputs[-2:])
-        constants = Constants(weights, bias)
-        return [buffer.filled(constants) for buffer in self._usual.filled_anew]
+        constants = Constants(weights, bias)  # In a chain, only the last link has such buffers.
+        return [replace(buffer, link=0).filled(constants) for buffer in self._usual.filled_anew]
 
     def _lowered_for(self, out: NDArray[Any] | None, x: NDArray[Any] | None) -> _Lowered:
         """An array that is None will be dense and aligned."""

@@ -42,6 +42,8 @@ class _Queue:
 
     stream: Stream
 
+    chaining = None
+
     @property
     def largest_allocation(self) -> int:
         return self.stream.device.max_allocation

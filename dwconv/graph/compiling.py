@@ -4,14 +4,13 @@ import logging
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dwconv.core.tensor import Array, TensorInfo
+from dwconv.graph.chains import with_chains
 from dwconv.graph.nodes import Flow, Node
 from dwconv.graph.storage import storage_of
-from dwconv.ir.buffers import Constants
-from dwconv.ops.convolution import ConvolutionSpec
+from dwconv.ir.buffers import linked
 from dwconv.runtime.arena import Arenas
 from dwconv.runtime.backend import Place
 from dwconv.runtime.plan import Command, Plan, Planner
@@ -28,9 +27,11 @@ class Timing(NamedTuple):
 class Compiled:
     """A graph's plan, ready to run. It holds packed weights, and none of the graph's own."""
 
-    def __init__(self, flow: Flow, backend: str, place: Place, arenas: Arenas) -> None:
+    def __init__(self, flow: Flow, backend: str, place: Place, arenas: Arenas, threads: int) -> None:
         self.outputs: dict[str, TensorInfo] = {name: value.info for name, value in flow.outputs.items()}
-        self._place = place
+        self._place, self.threads = place, threads
+        if place.chaining is not None:
+            flow = with_chains(flow, place.chaining, threads)
         self.plan, constants, _ = _lowered(flow, backend, place)
         self._executor = place.executor(self.plan, constants, arenas)
 
@@ -45,7 +46,7 @@ class Compiled:
 def profile(
     flow: Flow, backend: str, place: Place, arenas: Arenas, inputs: Sequence[Array], runs: int
 ) -> list[Timing]:
-    """Each node's median. The nodes run in order, so that the caches hold what they would."""
+    """Each node's median, outside any chain. They run in order, so the caches hold what they would."""
     plan, constants, parts = _lowered(flow, backend, place)
     ends = [*(place.empty(value.info) for value in flow.outputs.values()), *map(place.receive, inputs)]
     # The whole plan runs first, so that no part finds the arena too small and replaces it.
@@ -73,12 +74,10 @@ def _lowered(flow: Flow, backend: str, place: Place) -> tuple[Plan, tuple[Any, .
     for node in storage.nodes:
         if not node.output.nbytes:
             continue
-        spec, own = node.call.spec, node.call.constants()
-        spec = replace(spec, packs_once=True) if isinstance(spec, ConvolutionSpec) else spec
-        constants = Constants(own.weights, own.bias, shared=True)
+        spec, constants = node.packed_once, linked(node.call.constants().links)
         # Without weights, nodes of one spec have the same commands.
         commands = by_spec.get(spec) or place.commands(spec, constants)
-        if not own.bias.size:
+        if not constants.bias.size:
             by_spec[spec] = commands
         first, buffers = (
             len(planner.commands),

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from dwconv.core.tensor import Tensor, TensorInfo
 from dwconv.graph.nodes import NODE_OPERATORS, Flow, Node, Value, make_node, signature_of
 from dwconv.ops.call import operand
 from dwconv.ops.elementwise import number_like
+from dwconv.ops.separable import halves, separable_conv2d
+from dwconv.ops.validation import validate
 
 _NODE_BYTES = 1024
 """A node's cost, folded or not. One operator of a file, such as a split, may become thousands."""
@@ -47,6 +50,8 @@ class Draft:
         return value
 
     def apply(self, operator: str, /, *arguments: Any, name: str | None = None, **options: Any) -> Value:
+        if operator == "separable_conv2d":
+            return self.separable_conv2d(*arguments, name=name, **options)
         signature, tensors = signature_of(choice("operator", operator, NODE_OPERATORS))
         if "rounding" in signature.parameters:
             options.setdefault("rounding", self._rounding)
@@ -68,6 +73,25 @@ class Draft:
         return self._add(
             operator, inputs, options, self._made_up(operator) if name is None else self._unused(name)
         )
+
+    def separable_conv2d(self, *arguments: Any, name: str | None = None, **options: Any) -> Value:
+        """It makes two nodes, which a backend fuses as it does any others."""
+        options.setdefault("rounding", self._rounding)
+        signature = inspect.signature(separable_conv2d)
+        kept = [item for key, item in signature.parameters.items() if key not in ("backend", "out")]
+        try:
+            bound = signature.replace(parameters=kept).bind(*arguments, **options)
+        except TypeError as error:
+            raise ArgumentTypeError(f"separable_conv2d: {error}") from None
+        bound.apply_defaults()
+        given = bound.arguments
+        validate(
+            separable_conv2d,
+            **{key: item.info if isinstance(item, Value) else item for key, item in given.items()},
+        )
+        x = given.pop("x")
+        first, second = halves(**given)
+        return self.apply("conv2d", self.apply("depthwise_conv2d", x, **first), name=name, **second)
 
     def split(self, x: Value, sizes: int | Sequence[int], axis: int) -> list[Value]:
         """Into so many equal parts, or parts of these sizes."""

@@ -21,6 +21,7 @@ from dwconv.ops.spec import ProductSpec
 from dwconv.runtime.arena import Arenas
 from dwconv.runtime.backend import Place
 from dwconv.runtime.system import import_whole
+from dwconv.runtime.threads import LIMIT, get_num_threads
 
 Shapes = Mapping[str, tuple[int, ...]]
 ACCUMULATORS = ":accumulators"
@@ -66,7 +67,10 @@ def _source_from(format: str, **fields: Any) -> Source:
 
 
 class Model(Pickled, home="dwconv.graph"):
-    """It compiles on its first run, and again for each new size of an open axis. Threads may share it."""
+    """It compiles on its first run, and again for each new size of an open axis or number of threads.
+
+    Threads may share it.
+    """
 
     def __init__(self, source: Source, backend: str, shapes: Shapes | None = None) -> None:
         self._source, self._backend = source, choice("backend", backend, BACKENDS)
@@ -134,7 +138,7 @@ class Model(Pickled, home="dwconv.graph"):
         arrays, is_usual = self._checked(tensors)
         if not is_usual or resolve(self._backend, False) != "cpu":
             return self._compile("run", arrays).run(arrays, _are_on_host(arrays))
-        if self._usual is None:
+        if self._usual is None or self._usual.threads != (LIMIT.value or get_num_threads()):
             self._usual = self._compile("run", arrays)
         return self._usual.run(arrays, False)
 
@@ -167,12 +171,13 @@ class Model(Pickled, home="dwconv.graph"):
 
     def _compile(self, purpose: str, arrays: list[Array]) -> Compiled:
         backend, place = self._place_for(arrays)
-        key = (purpose, place, *(array.shape for array in arrays))
+        threads = get_num_threads() if place.chaining else 1
+        key = (purpose, place, threads, *(array.shape for array in arrays))
         if (found := self._compiled.get(key)) is not None:
             return found
         flow = self._flow_for(arrays)
         flow = optimize(flow) if purpose == "run" else _exposed(flow, purpose == "sums")
-        return self._compiled.add(key, Compiled(flow, backend, place, self._arenas_in(place)))
+        return self._compiled.add(key, Compiled(flow, backend, place, self._arenas_in(place), threads))
 
     def _place_for(self, arrays: list[Array]) -> tuple[str, Place]:
         example = None if _are_on_host(arrays) else placed(*arrays)

@@ -18,6 +18,7 @@ from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import QTensor, Tensor, TensorInfo, join, on_host, split
 from dwconv.graph.rescaling import Rescaling, rescaling_of
 from dwconv.ops.call import Call
+from dwconv.ops.convolution import ConvolutionSpec
 from dwconv.ops.rearrangement import RearrangeSpec
 from dwconv.ops.registry import OPERATORS, Traits
 
@@ -84,6 +85,12 @@ class Node(Pickled, home="dwconv.graph"):
     @property
     def traits(self) -> Traits:
         return OPERATORS[self.operator].traits
+
+    @property
+    def packed_once(self) -> Any:
+        """Its spec, for a plan in which the time to pack the weights does not count."""
+        spec = self.call.spec
+        return replace(spec, packs_once=True) if isinstance(spec, ConvolutionSpec) else spec
 
     @property
     def keeps_bytes(self) -> bool:

@@ -1,7 +1,8 @@
 """The memory that stages read and write, before it has an address."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,6 +39,14 @@ class Constants:
         return self._packed.add(key, pack()) if found is None else found
 
 
+def linked(links: Sequence[Constants]) -> Constants:
+    """The shared constants of a chain, or of one operator."""
+    shared = [Constants(link.weights, link.bias, shared=True) for link in links]
+    for link, following in pairwise(shared):
+        link.then = following
+    return shared[0]
+
+
 NO_CONSTANTS = Constants(np.empty(0), np.empty(0))
 
 
@@ -50,6 +59,8 @@ class Buffer:
     fill: Callable[[Constants], NDArray[Any]] | None = None
     is_fixed: bool = False
     """`fill` does not read its argument."""
+    link: int = 0
+    """Whose constants it is filled from, in a chain."""
     strides: tuple[int, ...] | None = None
     """In bytes, if it is a caller's view. Only a depthwise stage takes one. Other buffers are dense."""
     skew: int = 0
@@ -64,7 +75,7 @@ class Buffer:
 
     def filled(self, constants: Constants) -> NDArray[Any]:
         assert self.fill is not None
-        return np.ascontiguousarray(self.fill(constants))
+        return np.ascontiguousarray(self.fill(constants.links[self.link]))
 
     def part(self, start: int, size: int) -> "Buffer":
         """`size` elements from element `start` on."""

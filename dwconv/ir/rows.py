@@ -111,3 +111,25 @@ def _view_rows(
     image_stride, row_stride, *_ = stage.in_nhwc_order(strides, 0)
     start = (image * image_stride + rows.start * row_stride) // info.dtype.itemsize
     return replace(buffer.part(start, part._nbytes // info.dtype.itemsize), strides=strides), part
+
+
+def by_image_rows(stage: Map, images: int, height: int) -> Map | None:
+    """The same map with the images and their rows as its first two axes, if its strides allow that."""
+    views = (stage.target, *stage.sources)
+    axes = [(size, [view.strides[axis] for view in views]) for axis, size in enumerate(stage.shape)]
+    leading = []
+    for wanted in (images, height):
+        while len(axes) > 1 and axes[0][0] == 1:
+            del axes[0]
+        size, strides = axes[0]
+        if size % wanted:
+            return None
+        axes[0] = size // wanted, strides
+        leading.append((wanted, [stride * (size // wanted) for stride in strides]))
+    if len(axes) > 1 and axes[0][0] == 1:
+        del axes[0]
+    shape, strides = zip(*leading, *axes, strict=True)
+    target, *sources = (
+        view._replace(strides=own) for view, own in zip(views, zip(*strides, strict=True), strict=True)
+    )
+    return stage._replace(shape=shape, sources=tuple(sources), target=target)

@@ -11,12 +11,13 @@ from dwconv.core.checks import LAYOUTS, parse_ending
 from dwconv.core.errors import ArgumentTypeError
 from dwconv.core.pickles import Pickled
 from dwconv.core.tensor import Array, Tensor, TensorInfo, join, on_host, split
-from dwconv.ir.buffers import Constants
+from dwconv.ir.buffers import Constants, linked
 from dwconv.ops.backends import BACKENDS
 from dwconv.ops.convolution import Convolving
 from dwconv.ops.depthwise import parse_options
 from dwconv.ops.prepared import Prepared
 from dwconv.ops.registry import OPERATORS
+from dwconv.ops.separable import halves
 from dwconv.runtime.system import in_forked_child
 
 # This is part of every plan's key. A forked child chooses its backend again, since it cannot use OpenCL.
@@ -35,9 +36,14 @@ class _Layer(Pickled, ABC):
     _operator: ClassVar[str]
 
     def __init__(self, weights: Tensor, bias: Tensor | None = None, **options: Any) -> None:
+        self._hold({"weights": weights, "bias": bias}, options)
+
+    def _hold(self, tensors: dict[str, Tensor | None], options: dict[str, Any]) -> None:
         describe: Any = OPERATORS[self._operator].describe
         self._describe = describe
-        defaults = {name: value for name, value in describe.__kwdefaults__.items() if name != "out"}
+        defaults = {
+            name: value for name, value in describe.__kwdefaults__.items() if name not in ("out", *tensors)
+        }
         if unknown := options.keys() - defaults.keys():
             raise ArgumentTypeError(
                 f"options must be among {', '.join(defaults)}; got {', '.join(sorted(unknown))}"
@@ -46,8 +52,10 @@ class _Layer(Pickled, ABC):
         self._backend = choice("backend", options.pop("backend"), BACKENDS)
         self._check(**options)
         self._options = copy.deepcopy(options)
-        self._weights = _own("weights", weights)
-        self._bias = None if bias is None else _own("bias", bias)
+        self._tensors = {
+            name: None if tensor is None and name.endswith("bias") else _own(name, tensor)
+            for name, tensor in tensors.items()
+        }
         self._plans: BoundedCache[tuple[Any, ...], Prepared] = BoundedCache(64)
         self._last_plan: Prepared | None = None
         self._constants: BoundedCache[Hashable, Constants] = BoundedCache(8)
@@ -71,23 +79,30 @@ class _Layer(Pickled, ABC):
         return self._prepare(info, None if isinstance(info, TensorInfo) else split("info", info)[0])
 
     def _prepare(self, x: TensorInfo | Tensor, example: Array | None) -> Prepared:
-        call = self._describe(x, self._weights, self._bias, **self._options)
+        call = self._describe(x, **self._tensors, **self._options)
         # The input's type decides that of the weights, and its channels how depthwise ones are read.
-        key = (call.spec.input.dtype, getattr(call.spec, "filters", None))
+        first = getattr(call.spec, "links", [call.spec])[0]
+        key = (first.input.dtype, getattr(first, "filters", None))
         if (constants := self._constants.get(key)) is None:
-            given = call.constants()
-            constants = self._constants.add(key, Constants(given.weights, given.bias, shared=True))
+            constants = self._constants.add(key, linked(call.constants().links))
         return Prepared(call.spec, constants, self._backend, example)
 
     def _arguments(self) -> dict[str, Any]:
-        return {"weights": self._weights, "bias": self._bias, "backend": self._backend, **self._options}
+        return {**self._tensors, "backend": self._backend, **self._options}
 
     def _restore(self, **arguments: Any) -> None:
-        _Layer.__init__(self, **arguments)
+        tensors = {
+            name: arguments.pop(name) for name in list(arguments) if name.endswith(("weights", "bias"))
+        }
+        self._hold(tensors, arguments)
 
     def __repr__(self) -> str:
-        weights = f"{self._weights.dtype}{list(self._weights.shape)}"
-        return f"{type(self).__name__}(weights={weights}, backend={self._backend!r})"
+        weights = "".join(
+            f"{name}={tensor.dtype}{list(tensor.shape)}, "
+            for name, tensor in self._tensors.items()
+            if tensor is not None and name.endswith("weights")
+        )
+        return f"{type(self).__name__}({weights}backend={self._backend!r})"
 
 
 class DepthwiseConv2D(_Layer, home="dwconv"):
@@ -109,6 +124,26 @@ class DepthwiseConv1D(_Layer, home="dwconv"):
 
     def _check(self, **options: Any) -> None:
         parse_options(1, **options)
+
+
+class SeparableConv2D(_Layer, home="dwconv"):
+    """`separable_conv2d` with its own copy of the weights. It takes the same options, and pickles."""
+
+    _operator = "separable_conv2d"
+
+    def __init__(
+        self, depthwise_weights: Tensor, pointwise_weights: Tensor, bias: Tensor | None = None, **options: Any
+    ) -> None:
+        weights = {"depthwise_weights": depthwise_weights, "pointwise_weights": pointwise_weights}
+        self._hold(weights | {"bias": bias, "depthwise_bias": options.pop("depthwise_bias", None)}, options)
+
+    def _check(self, **options: Any) -> None:
+        first, second = halves(
+            **options, **dict.fromkeys(("depthwise_weights", "pointwise_weights", "depthwise_bias", "bias"))
+        )
+        del first["weights"], first["bias"]
+        parse_options(2, **first)
+        parse_ending(second["activation"], second["out_quant"], second["rounding"], accumulates=True)
 
 
 class Conv2D(_Layer, home="dwconv"):

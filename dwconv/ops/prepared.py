@@ -10,8 +10,10 @@ from dwconv.core.quantization import Quantization
 from dwconv.core.tensor import Array, QTensor, Tensor, TensorInfo, is_device_array, join, placed, split
 from dwconv.ir.buffers import Constants
 from dwconv.ops.backends import load_backend, resolve
+from dwconv.ops.chains import ChainSpec
 from dwconv.ops.spec import Spec
 from dwconv.runtime.backend import Runner
+from dwconv.runtime.in_turn import InTurn
 
 
 class Prepared:
@@ -23,7 +25,13 @@ class Prepared:
         self.input: TensorInfo = spec.input
         self.output: TensorInfo = spec.output
         self.backend: str = resolve(backend, example is not None and type(example) is not np.ndarray)
-        self._runner: Runner = load_backend(self.backend).Runner(spec, constants, example)
+        make_runner = load_backend(self.backend).Runner
+        self._runner: Runner
+        if isinstance(spec, ChainSpec) and self.backend != "cpu":
+            links = zip(spec.links, constants.links, strict=True)
+            self._runner = InTurn([make_runner(link, own, example) for link, own in links])
+        else:
+            self._runner = make_runner(spec, constants, example)
         self._try_run = self._runner.try_run
 
     @property

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from dwconv.core.tensor import Array, TensorInfo
-from dwconv.ir.buffers import Constants
+from dwconv.ir.buffers import Buffer, Constants
 from dwconv.runtime.arena import Arenas
 from dwconv.runtime.packing import PackedWeights
 from dwconv.runtime.plan import Command, Plan
@@ -38,11 +38,24 @@ class Executor(Protocol):
         """The results and the inputs, which are dense and lie apart."""
 
 
+class Chaining(Protocol):
+    """What a backend that runs chains on bands of rows knows of them."""
+
+    def link_of(self, spec: Any, buffers: Sequence[Buffer]) -> Any:
+        """An operator over its result's and its inputs' buffers as a link, or None if it cannot be one."""
+
+    def cost_of(self, links: Sequence[Any], threads: int) -> int | None:
+        """In bytes, where an operator alone costs those of its result. None if they are better apart."""
+
+
 class Place(Protocol):
     """Where a model's tensors lie and its plan runs: the host, or one queue of a device."""
 
     @property
     def largest_allocation(self) -> int: ...
+
+    @property
+    def chaining(self) -> Chaining | None: ...
 
     @property
     def packed(self) -> PackedWeights: ...

@@ -19,6 +19,7 @@ def allocate(nbytes: int) -> NDArray[np.uint8]:
 
 class Host:
     largest_allocation = sys.maxsize
+    chaining: Any = None
     packed = PackedWeights(lambda values: values)
 
     def empty(self, info: TensorInfo) -> NDArray[Any]:

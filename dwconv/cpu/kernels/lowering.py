@@ -1,6 +1,7 @@
 """From a spec to the CPU's commands."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dwconv.cpu.kernels import (
@@ -16,6 +17,9 @@ from dwconv.cpu.kernels import (
     winograd,
 )
 from dwconv.cpu.kernels.bands import in_bands
+from dwconv.cpu.kernels.chain.links import link_of
+from dwconv.cpu.kernels.chain.lowering import command_of
+from dwconv.cpu.kernels.chain.rules import bands_of
 from dwconv.cpu.kernels.depthwise import lowering as depthwise
 from dwconv.cpu.kernels.gemm import planar
 from dwconv.cpu.kernels.gradients import inputs as grad_input
@@ -25,6 +29,7 @@ from dwconv.cpu.runtime.command import Command
 from dwconv.ir import stages
 from dwconv.ir.buffers import Buffer
 from dwconv.ir.depthwise import Depthwise
+from dwconv.ops.chains import ChainSpec
 from dwconv.ops.concatenation import ConcatenateSpec
 from dwconv.ops.convolution import ConvolutionSpec
 from dwconv.ops.spec import Spec
@@ -48,6 +53,8 @@ _KERNELS: dict[type, Callable[[Any], list[Command]]] = {
 
 def commands_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Command]:
     """`buffers` are the result's, then the inputs'."""
+    if isinstance(spec, ChainSpec):
+        return _of_chain(spec, buffers)
     if isinstance(spec, ConvolutionSpec):
         lowered = with_method(spec).stages(buffers)
         product = next((stage for stage in lowered if isinstance(stage, stages.Gemm)), None)
@@ -57,6 +64,23 @@ def commands_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Command]:
         lowered = spec.stages(buffers)
     commands = [command for stage in lowered for command in commands_for(stage)]
     return in_bands(commands) if isinstance(spec, ConcatenateSpec) else commands
+
+
+def _of_chain(spec: ChainSpec, buffers: Sequence[Buffer]) -> list[Command]:
+    pairs = list(zip(spec.links, spec.link_buffers(*buffers), strict=True))
+    links = [link for pair in pairs if (link := link_of(*pair)) is not None]
+    if len(links) == len(pairs) and (bands := bands_of(links, spec.threads)) is not None:
+        return [command_of(links, bands)]
+    commands = []
+    for index, pair in enumerate(pairs):
+        own = commands_of(*pair)
+        weights = {
+            each: replace(each, link=index) for command in own for each in command.buffers if each.fill
+        }
+        for command in own:
+            command.buffers = tuple(weights.get(each, each) for each in command.buffers)
+        commands += own
+    return commands
 
 
 def commands_for(stage: stages.Stage) -> list[Command]:

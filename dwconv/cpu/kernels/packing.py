@@ -5,7 +5,7 @@ are packed in *blocks*, each for one vector of channels. A block has a *head* wi
 words, and a *body* of weight vectors. Tables say where everything goes, so one kernel serves every layout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -135,15 +135,14 @@ class Packing:
         # The gaps are cleared, so that equal weights give equal bytes.
         packed, arrays = aligned_empty((self.size,), U8), (constants.weights, constants.bias)
         packed.fill(0)
-        held, held_bias = (Layout(array.shape, array.strides, array.dtype) for array in arrays)
-        weights, bias = held.buffer(), held_bias.buffer()
-        alone(self.commands(weights, bias, held, held_bias), (self.buffer, weights, bias)).run(
-            packed, *arrays
-        )
+        layouts = [Layout(array.shape, array.strides, array.dtype) for array in arrays]
+        given = [layout.buffer() for layout in layouts]
+        alone(self.commands(self.buffer, given, layouts), (self.buffer, *given)).run(packed, *arrays)
         return packed
 
-    def commands(self, weights: Buffer, bias: Buffer, held: Layout, held_bias: Layout) -> list[Command]:
-        """They fill `buffer` from arrays that are held in these ways."""
+    def commands(self, target: Buffer, given: Sequence[Buffer], layouts: Sequence[Layout]) -> list[Command]:
+        """They fill `target` from the weights and the bias, which have these layouts."""
+        (weights, bias), (held, held_bias) = given, layouts
         before: list[Command] = []
         rows, channel_stride = _row_offsets(held, self.by_column), held.strides[-1]
         if _is_worth_turning(held, rows):
@@ -166,7 +165,7 @@ class Packing:
                 head_vectors=known.shape[1] - len(Terms._fields), round_rows=job.round_rows or len(rows)
             )
         per_row = 2 + lanes * (channel_stride != held.dtype.itemsize) / 2
-        form, buffers = (self.form, weights.dtype.name, bias.dtype.name), (self.buffer, weights, bias)
+        form, buffers = (self.form, weights.dtype.name, bias.dtype.name), (target, weights, bias)
         cycles = len(blocks) * (len(rows) * per_row + 10)
         return [*before, Command("pack", _write, form, job, buffers, len(blocks), cycles, scratch)]
 

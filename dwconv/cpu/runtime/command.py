@@ -88,6 +88,8 @@ class Task(NamedTuple):
     scratch: Value
     first: Value
     end: Value
+    done_before: Value
+    """How many tasks just before `first` this thread has done, with nothing else in between."""
 
     def job(self, fields: type[Record]) -> Record:
         return load_record(self.record + 8 * len(Head._fields), fields)
@@ -114,7 +116,7 @@ def kernel(write: Callable[[Task, Any], None]) -> Emitter:
 
     @functools.wraps(write)
     def emit(code: Code, form: Any, *arguments: Value) -> None:
-        task = Task(code, *arguments[:5])
+        task = Task(code, *arguments)
         with code.when(task.first >= task.end):
             code.finish(0)
         write(task, form)
@@ -139,7 +141,15 @@ ENTRY_WORDS = 2 + 2 * MAX_BUFFERS
 """A plan has an entry for each command: its record, its number of buffers, and the `Address` of each."""
 
 
-def perform(code: Code, run: Run, entry: Value, thread: Value | int, first: Value | int, end: Value) -> None:
+def perform(
+    code: Code,
+    run: Run,
+    entry: Value,
+    thread: Value | int,
+    first: Value | int,
+    end: Value,
+    done_before: Value | int = 0,
+) -> None:
     """Writes the call of an entry's kernel. The caller's references keep the array objects as they are."""
     record, frame = load(entry), code.stack(8 * MAX_BUFFERS)
     with code.loop(0, load(entry + 8)) as index:
@@ -147,4 +157,4 @@ def perform(code: Code, run: Run, entry: Value, thread: Value | int, first: Valu
         array = load(where(memory < 0, run.constants - 8 * (memory + 1), run.arrays + 8 * memory))
         store(frame + 8 * index, load(array + objects.DATA) + offset)
     head = load_record(record, Head)
-    code.call(head.kernel, record, frame, run.scratch + head.scratch_bytes * thread, first, end, 0)
+    code.call(head.kernel, record, frame, run.scratch + head.scratch_bytes * thread, first, end, done_before)

@@ -187,13 +187,17 @@ class PoolCode:
             part * _CHUNKS_PER_SHARE for part in (notice >> _THREAD_BITS, notice & 2**_THREAD_BITS - 1)
         )
         claimed, done = code.variable(atomics.read(claims)), code.variable(0)
+        last_end, unbroken = code.variable(0), code.variable(0)
         with code.repeat(lambda: claimed.value < base + _CHUNKS_PER_SHARE):
             own = at_least(claimed.value, base)
             with code.when(atomics.replace(claims, claimed.value, own + 1)):
                 # Only a claim keeps the caller from going on, so the board is read after one.
                 run, entry = load_record(load(board + _RUN), Run), load(board + _ENTRY)
                 chunk, tasks = share * _CHUNKS_PER_SHARE + own - base, load_record(load(entry), Head).tasks
-                perform(code, run, entry, thread, tasks * chunk // chunks, tasks * (chunk + 1) // chunks)
+                first, end = tasks * chunk // chunks, tasks * (chunk + 1) // chunks
+                done_before = where(first.equals(last_end.value), unbroken.value, 0)
+                perform(code, run, entry, thread, first, end, done_before)
+                last_end.value, unbroken.value = end, done_before + end - first
                 done.value += 1
             claimed.value = atomics.read(claims)
         with code.when(done.value > 0):

@@ -1,5 +1,6 @@
 """From a depthwise stage to its commands."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from dwconv.cpu.kernels.depthwise.kernel import write_kernel
@@ -15,16 +16,33 @@ Strides = tuple[int, ...]
 
 
 def commands(stage: Depthwise) -> list[Command]:
+    return lowering(stage)(stage)
+
+
+def lowering(stage: Depthwise) -> Callable[[Depthwise], list[Command]]:
+    """What gives the commands of any part of the stage, all with one form and one buffer of weights."""
     arrangement, form = choose_form(stage)
     assert arrangement.can_write(stage, stage.y_strides)
     skew = (stage.source.skew or stage.target.skew) // stage.input.dtype.itemsize
     order = weight_order(stage, arrangement, form, skew)
     weights = packing(order, stage.epilogue, stage.input.quant, stage.weights_quant).buffer
-    buffers, jobs = (stage.target, stage.source, weights), schedule(stage, arrangement, form, skew)
-    per_task = cycles_of(stage, form) / sum(job.tasks for job in jobs)
-    return [
-        Command(form.name, write_kernel, form, job, buffers, job.tasks, per_task * job.tasks) for job in jobs
-    ]
+
+    def commands_of_part(part: Depthwise) -> list[Command]:
+        cross, slide = (
+            axis._replace(window=part.rows) if axis.place == 1 else axis
+            for axis in (arrangement.cross, arrangement.slide)
+        )
+        jobs = schedule(part, arrangement._replace(cross=cross, slide=slide), form, skew)
+        buffers, per_task = (
+            (part.target, part.source, weights),
+            cycles_of(part, form) / sum(job.tasks for job in jobs),
+        )
+        return [
+            Command(form.name, write_kernel, form, job, buffers, job.tasks, per_task * job.tasks)
+            for job in jobs
+        ]
+
+    return commands_of_part
 
 
 def for_views(stage: Depthwise, x_strides: Strides | None, y_strides: Strides | None) -> Depthwise:

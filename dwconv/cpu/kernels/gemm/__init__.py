@@ -1,5 +1,5 @@
 """Convolution as a product of a tile of pixels with a panel of packed weights, held in registers."""
 
-from dwconv.cpu.kernels.gemm.schedule import commands
+from dwconv.cpu.kernels.gemm.schedule import commands, lowering
 
-__all__ = ["commands"]
+__all__ = ["commands", "lowering"]

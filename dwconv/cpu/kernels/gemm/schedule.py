@@ -1,5 +1,8 @@
 """Cuts a product into tasks that suit the caches."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from dwconv.core.aligned import CACHE_LINE
@@ -22,11 +25,20 @@ _SLACK = 4 * CACHE_LINE
 
 
 def commands(stage: Gemm) -> list[Command]:
-    form, source, zero, before = folded(choose_form(stage), stage), stage.source, stage.zero, []
+    return lowering(stage)(stage)
+
+
+def lowering(stage: Gemm) -> Callable[[Gemm], list[Command]]:
+    """What gives the commands of any part of the stage, all with one form and one buffer of weights."""
+    form = folded(choose_form(stage), stage)
+    return partial(_commands, form, Panels(stage, form))
+
+
+def _commands(form: Form, panels: Panels, stage: Gemm) -> list[Command]:
+    source, zero, before = stage.source, stage.zero, []
     if form.reading == "taps" and (source.dtype != form.factor or stage.depth % form.depth):
         source, zero = Buffer(form.factor, source.size + form.depth), factor_of(zero, source.dtype)
         before = mapping.commands(flat_map("factor", stage.source, source, numbers=(stage.zero,)))
-    panels = Panels(stage, form)
     size, panel_bytes = form.sums.itemsize, panels.nbytes
     row_pitch = _row_pitch(stage, form)
     block = _block(stage, form, panels.count * panel_bytes)
