@@ -1,6 +1,7 @@
-"""Times whole models beside LiteRT's default kernels or ONNX Runtime, or alone on a GPU."""
+"""Times whole models beside their own runtime and, in floats, OpenVINO, or alone on a GPU."""
 
 import argparse
+import importlib.util
 import os
 import subprocess
 import sys
@@ -65,6 +66,13 @@ def peer(path: Path, inputs: dict[str, Any], threads: int, exact: bool = False) 
     return run
 
 
+def open_vino(path: Path, inputs: dict[str, Any], threads: int) -> Callable[[], list[Any]]:
+    from benchmarks.peers.open_vino import compiled
+
+    request, arrays = compiled(str(path), threads).create_infer_request(), list(inputs.values())
+    return lambda: list(request.infer(arrays, share_inputs=True).values())
+
+
 def check(ours: Any, expected: Any) -> None:
     for got, wanted in zip(ours, expected, strict=True):
         # Noise can leave a whole output of probabilities near 0.
@@ -75,17 +83,20 @@ def check(ours: Any, expected: Any) -> None:
 def on_the_cpu(path: Path, args: argparse.Namespace) -> dict[str, Any]:
     model = dwconv.load(path, "cpu")
     inputs, row = random_inputs(model), dict[str, Any]()
+    is_float = all(node.output.quant is None for node in model.nodes)
     for threads in args.threads:
         dwconv.set_num_threads(threads)
         runs: list[Callable[[], Any]] = [lambda: model.run(inputs)]
         if not args.alone and path.name != "person_detect.tflite":  # which LiteRT refuses
             check(model.run(inputs).values(), peer(path, inputs, 1, exact=True)())
             runs.append(peer(path, inputs, threads))
+            if is_float and importlib.util.find_spec("openvino"):
+                runs.append(open_vino(path, inputs, threads))
         rounds = [[(time.sleep(_REST), one_round(run, 0.1))[1] for run in runs] for _ in range(args.rounds)]
         ours, *theirs = np.min(rounds, axis=0) / 1000
         row[f"ms, {threads}"] = ours
-        row |= {f"peer, {threads}": theirs[0], f"ratio, {threads}": theirs[0] / ours} if theirs else {}
-    (compiled,) = model._compiled.values()
+        row |= {f"ratio, {threads}": min(theirs) / ours} if theirs else {}
+    compiled = model._usual
     return row | {
         "MiB": sum(compiled.plan.arena) / 2**20,
         "over live": sum(compiled.plan.arena) / compiled.plan.live_bytes,

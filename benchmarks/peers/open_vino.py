@@ -25,13 +25,7 @@ def paths(case: Case, threads: int) -> Iterator[Path]:
 
 
 def _prepare(case: Case, threads: int) -> Path:
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "ENABLE_CPU_PINNING": False,
-    }
-    request = _CORE.compile_model(_build(case), "CPU", settings).create_infer_request()
+    request = compiled(_build(case), threads).create_infer_request()
     x, y = aligned(values(case.x)), aligned(np.zeros(case.output.shape, case.x.dtype))
     request.set_output_tensor(openvino.Tensor(y, shared_memory=True))
     # The base class's method, since the wrapper around it spends microseconds on sorting its arguments.
@@ -92,3 +86,14 @@ def _dequantize(node: Any, tensor: Any) -> Any:
         zero_point = ops.constant(np.full((1, 1, 1, 1), tensor.zero_point, tensor.dtype))
         real = ops.subtract(real, ops.convert(zero_point, np.float32))
     return ops.multiply(real, np.reshape(tensor.scale, (-1, 1, 1, 1)))
+
+
+def compiled(model: Any, threads: int) -> Any:
+    """From a model or its path."""
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+    }
+    return _CORE.compile_model(model, "CPU", settings)

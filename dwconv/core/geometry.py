@@ -48,6 +48,19 @@ class Window(NamedTuple):
         after = max((len(outputs) - 1) * self.stride + self.span - before - len(inputs), 0)
         return self._replace(size=len(inputs), before=before, after=after, out=len(outputs))
 
+    def live(self) -> tuple["Window", range]:
+        """The window without the taps at its ends that only ever read padding, and the taps that it keeps."""
+        last_start = (self.out - 1) * self.stride - self.before
+        first = min(max(-(last_start // self.dilation), 0), self.before // self.dilation, self.kernel - 1)
+        end = min(max((self.size - 1 + self.before) // self.dilation, first) + 1, self.kernel)
+        window = self._replace(
+            kernel=end - first,
+            dilation=self.dilation if end - first > 1 else 1,
+            before=self.before - first * self.dilation,
+            after=max(self.after - (self.kernel - end) * self.dilation, 0),
+        )
+        return window, range(first, end)
+
     def sources(self, positions: NDArray[np.int64], mode: str) -> NDArray[np.int64]:
         """The input index that each position reads under a padding mode, or -1 for constant padding."""
         size = self.size

@@ -20,6 +20,7 @@ from dwconv.cpu.kernels.packing import Packing
 from dwconv.cpu.runtime.command import Command
 from dwconv.cpu.runtime.executor import Executor, Layout, Listing
 from dwconv.ir.buffers import NO_CONSTANTS, Buffer, Constants
+from dwconv.ir.stages import without_dead_taps
 from dwconv.ops.depthwise import DepthwiseSpec
 from dwconv.ops.spec import Spec
 from dwconv.runtime.host import Host
@@ -43,7 +44,7 @@ def _lowered(
     """`held` describes the weights and the bias, if they follow the inputs of each run."""
     buffers, bits = spec.buffers, (0,) * len(spec.buffers)
     if isinstance(spec, DepthwiseSpec):
-        stage = for_views(spec.stage, x_strides, y_strides)
+        stage = for_views(without_dead_taps(spec.stage), x_strides, y_strides)
         bits = skew_bits(stage, choose_form(stage)[1])
         buffers = replace(stage.target, skew=skew & bits[0]), replace(stage.source, skew=skew & bits[1])
     layouts = [

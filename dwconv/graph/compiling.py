@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from dwconv.core.tensor import Array, TensorInfo
 from dwconv.graph.chains import with_chains
 from dwconv.graph.nodes import Flow, Node
+from dwconv.graph.passes.joining import join_in_place
+from dwconv.graph.passes.residuals import fold_residuals
 from dwconv.graph.storage import storage_of
 from dwconv.ir.buffers import linked
 from dwconv.runtime.arena import Arenas
@@ -31,7 +33,7 @@ class Compiled:
         self.outputs: dict[str, TensorInfo] = {name: value.info for name, value in flow.outputs.items()}
         self._place, self.threads = place, threads
         if place.chaining is not None:
-            flow = with_chains(flow, place.chaining, threads)
+            flow = join_in_place(with_chains(fold_residuals(flow), place.chaining, threads))
         self.plan, constants, _ = _lowered(flow, backend, place)
         self._executor = place.executor(self.plan, constants, arenas)
 
@@ -47,6 +49,7 @@ def profile(
     flow: Flow, backend: str, place: Place, arenas: Arenas, inputs: Sequence[Array], runs: int
 ) -> list[Timing]:
     """Each node's median, outside any chain. They run in order, so the caches hold what they would."""
+    flow = flow if place.chaining is None else join_in_place(fold_residuals(flow))
     plan, constants, parts = _lowered(flow, backend, place)
     ends = [*(place.empty(value.info) for value in flow.outputs.values()), *map(place.receive, inputs)]
     # The whole plan runs first, so that no part finds the arena too small and replaces it.

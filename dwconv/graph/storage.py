@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dwconv.graph.nodes import Flow, Node, Value, make_node
 from dwconv.ir.buffers import Buffer, fixed
+from dwconv.ops.concatenation import ConcatenateSpec
 
 
 class Storage(NamedTuple):
@@ -21,6 +22,14 @@ def storage_of(flow: Flow) -> Storage:
     last_read = {owners[value]: index for index, node in enumerate(nodes) for value in node.operands}
     buffers = {owner: _buffer(owner) for owner in set(owners.values())}
     temporaries = {node.output for node in nodes} - set(ends)
+    for node in reversed(nodes):  # One concatenation may lie within a later one.
+        if isinstance(spec := node.call.spec, ConcatenateSpec):
+            parts = [owners[value] for value in node.operands]
+            for index in spec.in_place:
+                buffers[parts[index]] = buffers[node.output].part(
+                    spec.offset_of(index), buffers[parts[index]].size
+                )
+                temporaries.remove(parts[index])
     for index, node in enumerate(nodes):
         for owner in _replaceable(node, owners) if node.output in temporaries else ():
             if owner in temporaries and last_read[owner] == index:

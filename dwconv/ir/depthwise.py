@@ -38,6 +38,8 @@ class Depthwise:
     weights_quant: Quantization | None
     """One scale and zero point, or one for each output channel."""
     epilogue: Epilogue
+    kept_taps: tuple[range, range] | None = None
+    """The rows and columns of the weights that the windows have, if not all."""
 
     @property
     def out_channels(self) -> int:

@@ -65,7 +65,8 @@ def for_rows(stage: Stage, rows: range, image: int = 0) -> Stage:
     if isinstance(stage, Gemm):
         source = _rows_of(stage.source, stage.batch, stage.rows.size, image, inputs)
         target = _rows_of(stage.target, stage.batch, stage.rows.out, image, rows)
-        return stage._replace(batch=1, rows=window, source=source, target=target)
+        residual = stage.residual and _rows_of(stage.residual, stage.batch, stage.rows.out, image, rows)
+        return stage._replace(batch=1, rows=window, source=source, target=target, residual=residual)
     source, x = _view_rows(stage, stage.source, stage.input, stage.x_strides, image, inputs)
     target, y = _view_rows(stage, stage.target, stage.output, stage.y_strides, image, rows)
     return replace(stage, source=source, target=target, input=x, output=y, batch=1, rows=window)
@@ -128,8 +129,8 @@ def by_image_rows(stage: Map, images: int, height: int) -> Map | None:
         leading.append((wanted, [stride * (size // wanted) for stride in strides]))
     if len(axes) > 1 and axes[0][0] == 1:
         del axes[0]
-    shape, strides = zip(*leading, *axes, strict=True)
+    shape, by_axis = zip(*leading, *axes, strict=True)
     target, *sources = (
-        view._replace(strides=own) for view, own in zip(views, zip(*strides, strict=True), strict=True)
+        view._replace(strides=own) for view, own in zip(views, zip(*by_axis, strict=True), strict=True)
     )
     return stage._replace(shape=shape, sources=tuple(sources), target=target)

@@ -5,6 +5,7 @@ A backend has one kernel for each kind of stage. Sizes, strides and offsets coun
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -244,6 +245,12 @@ class Gemm(NamedTuple):
     weights_quant: Quantization | None = None
     weights_dtype: np.dtype[Any] | None = None
     """Of 8-bit weights."""
+    kept_taps: tuple[range, range] | None = None
+    """The rows and columns of the weights that the windows have, if not all."""
+    residual: Buffer | None = None
+    """Floats for each pixel, which are added to its first channels before the activation."""
+    pitch: int = 0
+    """From one pixel of the target to the next, if that has room for more channels."""
 
     @property
     def pixels(self) -> int:
@@ -362,3 +369,16 @@ Stage = (
     | GradInput
     | GradWeights
 )
+
+
+def without_dead_taps(stage: Any) -> Any:
+    """A dilated window can be wider than its image, so that its outer taps only ever read zeros."""
+    if not isinstance(stage, (Depthwise, Gemm)) or stage.rows.dilation == stage.columns.dilation == 1:
+        return stage
+    (rows, kept_rows), (columns, kept_columns) = stage.rows.live(), stage.columns.live()
+    if (rows.kernel, columns.kernel) == (stage.rows.kernel, stage.columns.kernel):
+        return stage
+    changes: dict[str, Any] = {"rows": rows, "columns": columns, "kept_taps": (kept_rows, kept_columns)}
+    if isinstance(stage, Gemm):
+        return stage._replace(**changes, direct=stage.direct and rows.kernel * columns.kernel > 1)
+    return replace(stage, **changes) if stage.padding_mode == "constant" else stage

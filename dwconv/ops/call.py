@@ -98,7 +98,7 @@ class Weights:
     def __call__(self) -> Constants:
         weights = self.arrange(on_host(self.weights.array()))
         constants = cast_constants(weights, self.bias and self.bias.array(), sum_dtype(self.x))
-        constants.then = self.then and self.then()
+        constants.then = self.then() if self.then else None
         return constants
 
 

@@ -14,8 +14,8 @@ class ChainSpec(Spec):
     links: tuple[Spec, ...]
     reads: tuple[tuple[int, ...], ...]
     """What each link takes, as indices into the chain's inputs, which the links' results follow."""
-    threads: int
-    """How many threads to cut the work for. The result does not depend on it."""
+    threads: int | None = None
+    """The most threads that will run it, if that is known. The result does not depend on it."""
 
     def link_buffers(self, y: Buffer, *inputs: Buffer) -> list[Sequence[Buffer]]:
         """Those of each link's result and inputs."""

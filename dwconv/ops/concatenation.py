@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from dwconv.core.activation import IDENTITY
 from dwconv.core.arguments import axis_of
+from dwconv.core.cache import cached_property
 from dwconv.core.checks import (
     Ending,
     check_operand,
@@ -31,18 +33,26 @@ from dwconv.ops.spec import EVERY_BYTE, Spec, Stages
 @dataclass(frozen=True, eq=False)
 class ConcatenateSpec(Spec):
     axis: int
+    in_place: frozenset[int] = frozenset()
+    """The inputs that a graph has had written straight into the result."""
+
+    def offset_of(self, index: int) -> int:
+        """Of an input's first element in the result."""
+        return self._offsets[index]
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return list(accumulate((math.prod(info.shape[self.axis :]) for info in self.inputs), initial=0))
 
     def lower(self, y: Buffer, x: Buffer, /, *others: Buffer) -> Stages:
         outer, pitch = math.prod(self.output.shape[: self.axis]), math.prod(self.output.shape[self.axis :])
-        offset = 0
-        for buffer, info in zip((x, *others), self.inputs, strict=True):
-            length = buffer.size // outer
+        for index, (buffer, info) in enumerate(zip((x, *others), self.inputs, strict=True)):
+            length, offset = 0 if index in self.in_place else buffer.size // outer, self.offset_of(index)
             copy = Map("copy", (outer, length), (View(buffer, (length, 1)),), View(y, (pitch, 1), offset))
             if length and info.quant != self.output.quant:
                 yield copy._replace(function="table", numbers=self._table(info))
             elif length:
                 yield copy
-            offset += length
 
     def _table(self, x: TensorInfo) -> np.ndarray:
         if not self.epilogue.rounding.startswith("tflite"):

@@ -88,6 +88,8 @@ class _GemmSpec(ProductSpec):
 
 @dataclass(frozen=True, eq=False)
 class ConvolutionSpec(_GemmSpec):
+    """A second input is a residual. Only a graph for the CPU makes such a spec."""
+
     image: Image
     result: Image
     windows: tuple[Window, ...]
@@ -98,6 +100,16 @@ class ConvolutionSpec(_GemmSpec):
     """As in a graph, where the time to pack the weights does not count."""
     largest_tile: int = 4
     """Of Winograd's outputs under three taps."""
+    pitch: int = 0
+    """If not 0, the result's pixels lie so many elements apart, in a concatenation."""
+
+    @property
+    def is_plain_pointwise(self) -> bool:
+        """Whether it is one product of the pixels where they lie. Only that takes a residual or a pitch."""
+        is_point = all(
+            (axis.kernel, axis.stride, axis.before, axis.out) == (1, 1, 0, axis.size) for axis in self.windows
+        )
+        return is_point and self.groups == 1 and self.method in ("auto", "gemm") and self.image.channels_last
 
     @property
     def obstacle_to_winograd(self) -> str | None:
@@ -147,7 +159,9 @@ class ConvolutionSpec(_GemmSpec):
                 target,
                 source,
             )
-            return stage._replace(direct=self.method == "direct")
+            return stage._replace(
+                direct=self.method == "direct", residual=others[0] if others else None, pitch=self.pitch
+            )
 
         return in_nhwc(convolve, y, result, x, image)
 

@@ -18,8 +18,6 @@ from dwconv.ops.depthwise import depthwise_conv2d
 from dwconv.ops.registry import operator
 from dwconv.ops.spec import Spec
 
-_LIKELY_THREADS = 8
-"""A layer's plan outlives any one setting of the threads."""
 _DEPTHWISE_NAMES = {
     "weights": "depthwise_weights",
     "bias": "depthwise_bias",
@@ -111,6 +109,4 @@ def _renamed(names: dict[str, str]) -> Iterator[None]:
 
 def _chain(depthwise: Spec, pointwise: Spec) -> ChainSpec:
     links = (depthwise, pointwise)
-    return ChainSpec(
-        depthwise.inputs, pointwise.output, pointwise.epilogue, links, ((0,), (1,)), _LIKELY_THREADS
-    )
+    return ChainSpec(depthwise.inputs, pointwise.output, pointwise.epilogue, links, ((0,), (1,)))

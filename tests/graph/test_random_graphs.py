@@ -1,11 +1,14 @@
 """Small random ONNX graphs: a compiled backend, with every pass, against the reference and ONNX Runtime."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dwconv
+from dwconv.cpu.kernels.chain import rules
 from tests.graph.files import Onnx
 
 
@@ -135,3 +138,13 @@ def test_a_compiled_backend_against_the_reference(compiled_backend, path, seed):
         dwconv.load(path, name).run(inputs).values() for name in (compiled_backend, "reference")
     )
     assert_close(results, expected)
+
+
+@pytest.mark.cpu
+@settings(max_examples=settings().max_examples // 2)
+@given(st.integers(0, 2**32))
+def test_with_every_chain_cut_into_bands(path, seed):
+    path, inputs = random_graph(path, seed)
+    expected = dwconv.load(path, "reference").run(inputs).values()
+    with mock.patch.multiple(rules, _BAND_BYTES=64, _CACHED_BYTES=0, _FEWEST_PIXELS=1, _MOST_WORK=9):
+        assert_close(dwconv.load(path, "cpu").run(inputs).values(), expected)

@@ -36,7 +36,7 @@ def networks(**options):
 
 @pytest.fixture
 def calls():
-    with mock.patch.object(passes, "depthwise_call", wraps=passes.depthwise_call) as function:
+    with mock.patch.object(passes, "_forward_spec", wraps=passes._forward_spec) as function:
         yield function.call_args_list
 
 
@@ -75,7 +75,7 @@ def test_changes_through_data_are_never_stale(calls, fuse):
         for network in pair:
             network[1][0].weight.data.mul_(-2)
             network[1][1].running_mean.data.add_(0.3)
-    assert calls[0].args[3].activation == dwconv.Activation("relu6" if fuse else "identity")
+    assert calls[0].args[2].activation == dwconv.Activation("relu6" if fuse else "identity")
 
 
 @torch.no_grad()

@@ -86,7 +86,7 @@ def test_no_tensor_is_copied_and_the_format_is_kept(channels_last):
     inputs = tensors(channels_last=channels_last)
     with mock.patch.object(Runner, "run", autospec=True, side_effect=Runner.run) as run:
         y, of_x, *_ = with_gradients(ours.conv2d, inputs, padding=1, groups=4)
-    (_, out, x), (_, backward_out, _), _ = (call.args for call in run.call_args_list)
+    (_, out, x, *_), (_, backward_out, *_), _ = (call.args for call in run.call_args_list)
     addresses = [array.ctypes.data for array in (x, out, backward_out)]
     assert addresses == [tensor.data_ptr() for tensor in (inputs[0], y, of_x)]
     assert y.stride() == of_x.stride() == inputs[0].stride()

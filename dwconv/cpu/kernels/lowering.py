@@ -17,11 +17,11 @@ from dwconv.cpu.kernels import (
     winograd,
 )
 from dwconv.cpu.kernels.bands import in_bands
-from dwconv.cpu.kernels.chain.links import link_of
+from dwconv.cpu.kernels.chain.links import link_of, links_of_planes
 from dwconv.cpu.kernels.chain.lowering import command_of
 from dwconv.cpu.kernels.chain.rules import bands_of
 from dwconv.cpu.kernels.depthwise import lowering as depthwise
-from dwconv.cpu.kernels.gemm import planar
+from dwconv.cpu.kernels.gemm import dots, planar
 from dwconv.cpu.kernels.gradients import inputs as grad_input
 from dwconv.cpu.kernels.gradients import weights as grad_weights
 from dwconv.cpu.kernels.methods import with_method
@@ -31,9 +31,13 @@ from dwconv.ir.buffers import Buffer
 from dwconv.ir.depthwise import Depthwise
 from dwconv.ops.chains import ChainSpec
 from dwconv.ops.concatenation import ConcatenateSpec
-from dwconv.ops.convolution import ConvolutionSpec
+from dwconv.ops.convolution import ConvolutionSpec, FullyConnectedSpec
+from dwconv.ops.depthwise import DepthwiseSpec
 from dwconv.ops.spec import Spec
 
+_LIKELY_THREADS = 8
+"""What a layer's bands are cut for, since its plan outlives any one setting of the threads."""
+_LARGE_PLANES, _SHORTEST_ROW = 2 << 20, 32
 _KERNELS: dict[type, Callable[[Any], list[Command]]] = {
     Depthwise: depthwise.commands,
     stages.ArgMax: argmax.commands,
@@ -55,13 +59,12 @@ def commands_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Command]:
     """`buffers` are the result's, then the inputs'."""
     if isinstance(spec, ChainSpec):
         return _of_chain(spec, buffers)
-    if isinstance(spec, ConvolutionSpec):
-        lowered = with_method(spec).stages(buffers)
-        product = next((stage for stage in lowered if isinstance(stage, stages.Gemm)), None)
-        if product is not None and planar.suits(spec, product):
+    lowered = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+    if (product := next((stage for stage in lowered if isinstance(stage, stages.Gemm)), None)) is not None:
+        if isinstance(spec, ConvolutionSpec) and planar.suits(spec, product):
             return planar.commands(product, *buffers)
-    else:
-        lowered = spec.stages(buffers)
+        if isinstance(spec, FullyConnectedSpec) and dots.suits(product):
+            return dots.commands(product)
     commands = [command for stage in lowered for command in commands_for(stage)]
     return in_bands(commands) if isinstance(spec, ConcatenateSpec) else commands
 
@@ -69,8 +72,10 @@ def commands_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Command]:
 def _of_chain(spec: ChainSpec, buffers: Sequence[Buffer]) -> list[Command]:
     pairs = list(zip(spec.links, spec.link_buffers(*buffers), strict=True))
     links = [link for pair in pairs if (link := link_of(*pair)) is not None]
-    if len(links) == len(pairs) and (bands := bands_of(links, spec.threads)) is not None:
-        return [command_of(links, bands)]
+    if _has_large_planes(spec):
+        links = links_of_planes(spec.links[0], spec.links[1], *buffers)
+    if len(links) == len(pairs) and (bands := bands_of(links, spec.threads or _LIKELY_THREADS)) is not None:
+        return [command_of(links, bands, spec.threads)]
     commands = []
     for index, pair in enumerate(pairs):
         own = commands_of(*pair)
@@ -83,5 +88,18 @@ def _of_chain(spec: ChainSpec, buffers: Sequence[Buffer]) -> list[Command]:
     return commands
 
 
+def _has_large_planes(spec: ChainSpec) -> bool:
+    """Under NCHW a separable convolution's bands go row by row, which only memory's traffic repays."""
+    first = spec.links[0]
+    return (
+        spec.threads is None
+        and isinstance(first, DepthwiseSpec)
+        and first.stage.axes.endswith("CHW")
+        and first.stage.padding_mode == "constant"
+        and first.stage.columns.out >= _SHORTEST_ROW
+        and first.buffers[0].nbytes > _LARGE_PLANES
+    )
+
+
 def commands_for(stage: stages.Stage) -> list[Command]:
-    return _KERNELS[type(stage)](stage)
+    return _KERNELS[type(stage)](stages.without_dead_taps(stage))

@@ -126,6 +126,7 @@ class Packing:
     """The buffer starts with these, which are whole words."""
     by_column: bool = False
     """The rows go down the window's columns, and not along its rows."""
+    kept_taps: tuple[range, range] | None = None
     buffer: Buffer = field(init=False)
 
     def __post_init__(self) -> None:
@@ -144,11 +145,13 @@ class Packing:
         """They fill `target` from the weights and the bias, which have these layouts."""
         (weights, bias), (held, held_bias) = given, layouts
         before: list[Command] = []
-        rows, channel_stride = _row_offsets(held, self.by_column), held.strides[-1]
-        if _is_worth_turning(held, rows):
+        rows, channel_stride = _row_offsets(held), held.strides[-1]
+        if self.kept_taps is None and _is_worth_turning(held, rows.ravel()):
             turned = Buffer(weights.dtype, weights.size)
-            before = transpose.commands(Transpose(1, held.shape[-1], len(rows), weights, turned))
+            before = transpose.commands(Transpose(1, held.shape[-1], rows.size, weights, turned))
             weights, rows, channel_stride = turned, rows * held.shape[-1], held.dtype.itemsize
+        rows = rows if self.kept_taps is None else rows[np.ix_(*self.kept_taps)]
+        rows = (rows.T if self.by_column else rows).ravel()
         lanes, first = len(self.form.order), self.channels[:, :1]
         is_vector = (self.channels == first + self.form.order).all(axis=1)
         blocks = np.column_stack([self.heads, self.bodies, is_vector, self.channels]).astype(I64)
@@ -170,10 +173,10 @@ class Packing:
         return [*before, Command("pack", _write, form, job, buffers, len(blocks), cycles, scratch)]
 
 
-def _row_offsets(held: Layout, by_column: bool) -> Table:
+def _row_offsets(held: Layout) -> Table:
     axes = [np.arange(size) * stride for size, stride in zip(held.shape[:-1], held.strides, strict=False)]
     offsets: Table = sum(np.ix_(*axes), np.zeros((), I64))
-    return (offsets.T if by_column else offsets).ravel()
+    return offsets
 
 
 def _is_worth_turning(held: Layout, rows: Table) -> bool:

@@ -15,12 +15,12 @@ from dwconv.core.aligned import CACHE_LINE
 from dwconv.cpu.codegen.code import Code
 from dwconv.cpu.codegen.jit import Emitter, native
 from dwconv.cpu.codegen.memory import Record, load, load_record, store
-from dwconv.cpu.codegen.values import F64, I64, DType, Value, where
+from dwconv.cpu.codegen.values import F64, I64, U8, DType, Value, where
 from dwconv.cpu.runtime import objects
 from dwconv.ir.buffers import Buffer
 from dwconv.runtime.threads import MAX_THREADS
 
-MAX_BUFFERS = 8
+MAX_BUFFERS = 9
 _CYCLES_PER_THREAD = 4000
 """With less to do, a thread costs more than it saves."""
 
@@ -38,6 +38,8 @@ class Head(NamedTuple):
     threads: Any
     scratch_bytes: Any
     """What each thread needs for itself."""
+    has_scratch: Any
+    """Whether its last buffer is the scratch memory of all its threads. Otherwise that ends the arena."""
 
 
 class Command:
@@ -53,11 +55,16 @@ class Command:
         tasks: int,
         cycles: float,
         scratch_bytes: int = 0,
+        most_threads: int | None = None,
     ) -> None:
+        """With `most_threads` the scratch memory has a known size, so it is planned as a temporary is."""
         self.name, self.buffers, self.tasks, self.cycles = name, tuple(buffers), tasks, cycles
-        self.threads = min(useful_threads(cycles), tasks)
+        self.threads = min(useful_threads(cycles), tasks, most_threads or MAX_THREADS)
         self.scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
-        head = Head(native(kernel, form).address, tasks, self.threads, self.scratch_bytes)
+        self.has_scratch = most_threads is not None
+        if self.has_scratch:
+            self.buffers += (Buffer(U8, self.threads * self.scratch_bytes),)
+        head = Head(native(kernel, form).address, tasks, self.threads, self.scratch_bytes, self.has_scratch)
         self.record = np.array([*head, *map(word_of, job)], I64)
         self.job = job
         """It keeps alive what the record points to."""
@@ -157,4 +164,5 @@ def perform(
         array = load(where(memory < 0, run.constants - 8 * (memory + 1), run.arrays + 8 * memory))
         store(frame + 8 * index, load(array + objects.DATA) + offset)
     head = load_record(record, Head)
-    code.call(head.kernel, record, frame, run.scratch + head.scratch_bytes * thread, first, end, done_before)
+    scratch = where(head.has_scratch > 0, load(frame + 8 * (load(entry + 8) - 1)), run.scratch)
+    code.call(head.kernel, record, frame, scratch + head.scratch_bytes * thread, first, end, done_before)

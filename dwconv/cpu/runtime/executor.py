@@ -88,7 +88,11 @@ class Listing:
     def __init__(self, plan: Plan, layouts: Sequence[Layout] = (), in_place: bool = False) -> None:
         self.plan, self.layouts = plan, layouts
         self.threads: int = max((command.threads for command in plan.commands), default=1)
-        self._scratch = {(each.threads, each.scratch_bytes) for each in plan.commands if each.scratch_bytes}
+        self._scratch = {
+            (each.threads, each.scratch_bytes)
+            for each in plan.commands
+            if each.scratch_bytes and not each.has_scratch
+        }
         self._arena_bytes: dict[int, int] = {}
         self.needs_arena = bool(plan.arena or self._scratch)
         self.least_arena = sum(plan.arena) + max((size for _, size in self._scratch), default=0)

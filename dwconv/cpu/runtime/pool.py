@@ -117,7 +117,8 @@ class PoolCode:
         with code.loop(run.first_entry, run.end_entry, 8 * ENTRY_WORDS) as entry:
             head = load_record(load(entry), Head)
             count = code.variable(at_most(head.threads, run.threads))
-            with code.when(count.value * head.scratch_bytes > run.scratch_bytes, likely=False):
+            lacks_room = head.has_scratch.equals(0) & (count.value * head.scratch_bytes > run.scratch_bytes)
+            with code.when(lacks_room, likely=False):
                 count.value = run.scratch_bytes // head.scratch_bytes  # The limit has just been raised.
             with code.when(count.value <= 1):
                 perform(code, run, entry, 0, 0, head.tasks)

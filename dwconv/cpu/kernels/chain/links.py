@@ -1,21 +1,25 @@
 """A chain's operators as stages that can compute any rows of one image."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from dwconv.core.geometry import Window
+from dwconv.cpu.kernels.gemm.planar import PlanarRows
 from dwconv.cpu.kernels.methods import with_method
 from dwconv.ir.buffers import Buffer
 from dwconv.ir.depthwise import Depthwise
 from dwconv.ir.rows import by_image_rows
-from dwconv.ir.stages import Gemm, Map, View
+from dwconv.ir.stages import Gemm, Map, Transpose, View, without_dead_taps
 from dwconv.ops.convolution import ConvolutionSpec
 from dwconv.ops.spec import Spec
 
+Cuttable = Depthwise | Gemm | Map | Transpose
+
 
 class Link(NamedTuple):
-    stages: list[Depthwise | Gemm | Map]
-    """A map has the images and their rows as its first axes."""
+    stages: list[Cuttable]
+    """A map has the images and their rows as its first axes, and a transpose as its outer one."""
     result: Buffer
     images: int
     height: int
@@ -42,17 +46,18 @@ class Link(NamedTuple):
         )
 
 
-def buffers_of(stage: Depthwise | Gemm | Map) -> list[Buffer]:
+def buffers_of(stage: Cuttable) -> list[Buffer]:
     if isinstance(stage, Map):
         return [view.buffer for view in (stage.target, *stage.sources)]
-    return [stage.target, stage.source]
+    residual = [stage.residual] if isinstance(stage, Gemm) and stage.residual else []
+    return [stage.target, stage.source, *residual]
 
 
 def link_of(spec: Spec, buffers: Sequence[Buffer]) -> Link | None:
     """If the operator can be cut into rows."""
     shape = spec.output.shape
     stages = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
-    if len(stages) == 1 and isinstance(stage := stages[0], (Depthwise, Gemm)):
+    if len(stages) == 1 and isinstance(stage := without_dead_taps(stages[0]), (Depthwise, Gemm)):
         is_plain = (
             not stage.direct
             if isinstance(stage, Gemm)
@@ -69,10 +74,45 @@ def link_of(spec: Spec, buffers: Sequence[Buffer]) -> Link | None:
     maps = [cut for each in stages if isinstance(each, Map) and (cut := by_image_rows(each, images, height))]
     views = [(view, each.shape) for each in maps for view in (each.target, *each.sources)]
     scattered = {view.buffer for view, own in views if not _is_rowwise(view, own)}
-    if len(maps) < len(stages) or any(each.target.buffer in scattered for each in maps):
+    is_cut = len(maps) == len(stages) and not any(view.buffer.whole for view, _ in views)
+    if not is_cut or any(each.target.buffer in scattered for each in maps):
         return None
     rowwise = {view.buffer for view, _ in views} - scattered
     return Link([*maps], buffers[0], images, height, Window(height, 1, 1, 1, 0, 0, height), rowwise)
+
+
+def links_of_planes(depthwise: Spec, pointwise: Spec, y: Buffer, x: Buffer) -> list[Link]:
+    """Of a separable convolution under NCHW, whose inner tensors then lie row by row as (N, H, C, W)."""
+    middle = depthwise.buffers[0]
+    (first,) = map(without_dead_taps, depthwise.stages((middle, x)))
+    product = next(stage for stage in pointwise.stages() if isinstance(stage, Gemm))
+    images, height, width, size = first.batch, first.rows.out, first.columns.out, middle.dtype.itemsize
+    depth, channels = product.depth, product.width
+    strides = {"N": height * depth * width, "H": depth * width, "C": width, "W": 1}
+    middle = replace(middle, strides=tuple(strides[axis] * size for axis in first.axes))
+    pixels, results, turned = (
+        Buffer(middle.dtype, middle.size),
+        Buffer(y.dtype, y.size),
+        Buffer(y.dtype, y.size),
+    )
+    source = View(turned, (height * channels * width, channels * width, width, 1))
+    stages: list[Cuttable] = [
+        Transpose(images * height, depth, width, middle, pixels),
+        product._replace(source=pixels, target=results),
+        Transpose(images * height, width, channels, results, turned),
+        Map(
+            "copy",
+            (images, height, channels, width),
+            (source,),
+            View(y, (source.strides[0], width, height * width, 1)),
+        ),
+    ]
+    if first.weights_quant is None:
+        stages = [PlanarRows(*product._replace(source=middle, target=y))]
+    return [
+        Link([replace(first, target=middle)], middle, images, height, first.rows, {x, middle}),
+        Link(stages, y, images, height, product.rows, {middle, y}),
+    ]
 
 
 def _is_rowwise(view: View, shape: tuple[int, ...]) -> bool:

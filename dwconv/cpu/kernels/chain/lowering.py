@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from dwconv.core.aligned import CACHE_LINE
-from dwconv.cpu.kernels import gemm, mapping
+from dwconv.cpu.kernels import gemm, mapping, transpose
 from dwconv.cpu.kernels.chain.kernel import SCRATCH, SLACK, Job, Place, write_kernel
-from dwconv.cpu.kernels.chain.links import Link, buffers_of, rows_needed
+from dwconv.cpu.kernels.chain.links import Cuttable, Link, buffers_of, rows_needed
 from dwconv.cpu.kernels.depthwise import lowering as depthwise
+from dwconv.cpu.kernels.gemm import planar
 from dwconv.cpu.runtime.command import Command, word_of
 from dwconv.ir.buffers import Buffer
 from dwconv.ir.depthwise import Depthwise
 from dwconv.ir.rows import for_rows
-from dwconv.ir.stages import Gemm, Map
+from dwconv.ir.stages import Gemm, Map, Transpose
 
 
-def command_of(links: Sequence[Link], bands: Sequence[range]) -> Command:
+def command_of(links: Sequence[Link], bands: Sequence[range], threads: int | None) -> Command:
     needed = [rows_needed(links, band) for band in bands]
     steps = _Steps(links, [max(map(len, each)) for each in zip(*needed, strict=True)])
     starts, cycles = [], 0.0
@@ -42,6 +43,7 @@ def command_of(links: Sequence[Link], bands: Sequence[range]) -> Command:
         images * len(bands),
         images * cycles,
         scratch,
+        threads,
     )
 
 
@@ -57,7 +59,7 @@ class _Steps:
         self.inner_bytes = 0
         self._inner: dict[Buffer, int] = {}
         self._lowerings: dict[tuple[int, int], Callable[[Any], list[Command]]] = {}
-        self._weights: dict[tuple[int, Buffer], Buffer] = {}
+        self._constants: dict[tuple[int, Buffer], Buffer] = {}
         for link, rows in zip(links, most_rows, strict=True):
             for target in dict.fromkeys(buffers_of(stage)[0] for stage in link.stages):
                 if target not in self.outer:
@@ -97,27 +99,32 @@ class _Steps:
                 offset = (row - first_held.get(buffer, row)) * row_stride
                 places.append(Place(SCRATCH, self._inner[buffer] + offset, 0))
             else:
-                places.append(Place(self._index(buffer), row * row_stride, image_stride))
+                places.append(Place(self._index(buffer, index), row * row_stride, image_stride))
         for command in self.commands[key]:
-            weights = [
-                self._weights.setdefault((index, each), replace(each, link=index))
-                for each in command.buffers[len(places) :]
+            own = [
+                *places,
+                *(Place(self._index(each, index), 0, 0) for each in command.buffers[len(places) :]),
             ]
-            own = [*places, *(Place(self._index(each), 0, 0) for each in weights)]
             self.words += [word_of(command), len(own), *(word for place in own for word in place)]
         return sum(command.cycles for command in self.commands[key])
 
-    def _index(self, buffer: Buffer) -> int:
+    def _index(self, buffer: Buffer, link: int) -> int:
+        if buffer.fill is not None and not buffer.is_fixed:
+            buffer = self._constants.setdefault((link, buffer), replace(buffer, link=link))
         return self.outer.setdefault(buffer, len(self.outer))
 
 
-def _lowering(stage: Depthwise | Gemm | Map) -> Callable[[Any], list[Command]]:
+def _lowering(stage: Cuttable) -> Callable[[Any], list[Command]]:
     if isinstance(stage, Map):
         return mapping.commands
+    if isinstance(stage, Transpose):
+        return transpose.commands
+    if isinstance(stage, planar.PlanarRows):
+        return planar.lowering(stage)
     return gemm.lowering(stage) if isinstance(stage, Gemm) else depthwise.lowering(stage)
 
 
-def _first_rows(stage: Depthwise | Gemm | Map, rows: range) -> Any:
+def _first_rows(stage: Cuttable, rows: range) -> Any:
     """The stage of these rows, if its buffers began at the first row that it takes of each."""
     if not isinstance(stage, Map):
         return for_rows(stage, rows)
@@ -125,13 +132,13 @@ def _first_rows(stage: Depthwise | Gemm | Map, rows: range) -> Any:
     return stage._replace(shape=(len(rows), *stage.shape[2:]), sources=tuple(sources), target=target)
 
 
-def _start_rows(stage: Depthwise | Gemm | Map, rows: range) -> list[int]:
-    if isinstance(stage, Map):
-        return [rows.start] * (1 + len(stage.sources))
-    return [rows.start, stage.rows.reach(rows).start]
+def _start_rows(stage: Cuttable, rows: range) -> list[int]:
+    if isinstance(stage, (Map, Transpose)):
+        return [rows.start] * len(buffers_of(stage))
+    return [rows.start, stage.rows.reach(rows).start, rows.start][: len(buffers_of(stage))]
 
 
-def _strides(stage: Depthwise | Gemm | Map) -> list[tuple[int, int]]:
+def _strides(stage: Cuttable) -> list[tuple[int, int]]:
     """The bytes from one image to the next, and from one row to the next, in each buffer."""
     if isinstance(stage, Map):
         views = (stage.target, *stage.sources)
@@ -139,5 +146,15 @@ def _strides(stage: Depthwise | Gemm | Map) -> list[tuple[int, int]]:
             (view.strides[0] * view.buffer.dtype.itemsize, view.strides[1] * view.buffer.dtype.itemsize)
             for view in views
         ]
-    sizes = [(stage.target.nbytes, stage.rows.out), (stage.source.nbytes, stage.rows.size)]
-    return [(nbytes // stage.batch, nbytes // (stage.batch * height)) for nbytes, height in sizes]
+    if isinstance(stage, Transpose):
+        return [(0, stage.source.nbytes // stage.outer)] * 2
+    if isinstance(stage, Depthwise):
+        return [stage.in_nhwc_order(strides, 0)[:2] for strides in (stage.y_strides, stage.x_strides)]
+    pairs = zip(buffers_of(stage), (stage.rows.out, stage.rows.size, stage.rows.out), strict=False)
+    strides = [(each.nbytes // stage.batch, each.nbytes // (stage.batch * height)) for each, height in pairs]
+    if stage.pitch:
+        row = stage.columns.out * stage.pitch * stage.target.dtype.itemsize
+        strides[0] = stage.rows.out * row, row
+    if isinstance(stage, planar.PlanarRows):
+        strides[0] = strides[0][0], stage.columns.out * stage.target.dtype.itemsize
+    return strides

@@ -1,58 +1,63 @@
 """Whether a chain is worth cutting into bands, and how high these are."""
 
-import os
 from collections.abc import Sequence
 from itertools import pairwise
 
-from dwconv.cpu.kernels.chain.links import Link, fit_together, rows_needed
+from dwconv.cpu.kernels.chain.links import Link, buffers_of, fit_together, rows_needed
 from dwconv.cpu.runtime.command import MAX_BUFFERS
-from dwconv.ir.stages import Map
+from dwconv.ir.depthwise import Depthwise
+from dwconv.ir.stages import Gemm
 
-_BAND_BYTES = int(os.environ.get("BB", 256)) << 10
+_BAND_BYTES = 256 << 10
 """What the inner tensors of a band may take of the second-level cache."""
-_FEWEST_PIXELS = int(os.environ.get("FP", 24))
+_CACHED_BYTES = 1024 << 10
+"""One thread gains nothing from cutting fewer inner bytes than these."""
+_FEWEST_PIXELS = 24
 """With fewer in a band, a product waits for its weights."""
-_MOST_WORK = float(os.environ.get("MW", 1.3))
+_MOST_WORK = 1.3
 """The busiest thread may compute so many times its even share of any tensor."""
 
 
 def bands_of(links: Sequence[Link], threads: int) -> list[range] | None:
     """The rows of the result in each band of an image, or None if whole tensors do better."""
     height, images, inner = links[-1].height, links[-1].images, links[:-1]
-    ends = {links[-1].result}.union(*(link.sources for link in links)) - {link.result for link in inner}
-    weighted = sum(not isinstance(link.stages[0], Map) for link in links)
-    if not fit_together(links) or len(ends) + weighted > MAX_BUFFERS:
+    targets = {buffers_of(stage)[0] for link in links for stage in link.stages}
+    inputs = {source for link in links for source in link.sources} - targets
+    weighted = sum(isinstance(stage, (Depthwise, Gemm)) for link in links for stage in link.stages)
+    if not fit_together(links) or len(inputs) + weighted + 2 > MAX_BUFFERS:
         return None
-    shares = min(-(-threads // images), height)
-    whole_bytes = sum(link.result.nbytes for link in inner)
-    if threads == 1 and whole_bytes <= _BAND_BYTES:
+    shares, whole_bytes = -(-threads // images), sum(link.result.nbytes for link in inner)
+    if threads == 1 and whole_bytes <= _CACHED_BYTES:
         return None
     most_bands = height
     if any(link.weight_bytes > _BAND_BYTES // 8 for link in links):
         most_bands = max(min(_pixels(link) for link in links if link.weight_bytes) // _FEWEST_PIXELS, 1)
-    share = range((height - (rows := -(-height // shares))) // 2, (height + rows) // 2)
-    work = max(len(rows) / link.height for link, rows in zip(links, rows_needed(links, share), strict=True))
-    if most_bands < shares or (work * threads / images > _MOST_WORK and images < threads):
-        return None
-    count = (
-        min(
-            -(-whole_bytes // (images * shares * _BAND_BYTES)), max(min(most_bands, height // 2) // shares, 1)
-        )
-        * shares
-    )
-    # Depthwise kernels take two rows at a time.
-    unit = (
-        2
-        if height // count >= 2 and height % 2 == 0 and (height // 2 % shares == 0 or height >= 16 * shares)
-        else 1
-    )
-    edges = [height // unit * index // count * unit for index in range(count + 1)]
-    return [range(*pair) for pair in pairwise(edges)]
+    # A depthwise kernel takes two rows at a time, which lie a dilation apart.
+    gap = max(link.window.dilation for link in links)
+    for unit in (2 * gap, 1) if gap == 1 else (2 * gap,):
+        units = -(-height // unit)
+        if shares == 1 or (min(most_bands, units) >= shares and _busiest(links, unit, shares) <= _MOST_WORK):
+            per_share = min(
+                -(-whole_bytes // (images * shares * _BAND_BYTES)), min(most_bands, units) // shares
+            )
+            count = per_share * shares
+            return [
+                range(*pair)
+                for pair in pairwise(min(units * index // count * unit, height) for index in range(count + 1))
+            ]
+    return None
+
+
+def _busiest(links: Sequence[Link], unit: int, shares: int) -> float:
+    """How many times its even share of some tensor the busiest thread computes."""
+    height = links[-1].height
+    count = min(-(-height // (unit * shares)) * unit, height)
+    needed = rows_needed(links, range((height - count) // 2, (height + count) // 2))
+    return shares * max(len(rows) / link.height for link, rows in zip(links, needed, strict=True))
 
 
 def _pixels(link: Link) -> int:
-    stage = link.stages[0]
-    return link.height * (1 if isinstance(stage, Map) else stage.columns.out)
+    return link.height * min(stage.columns.out for stage in link.stages if isinstance(stage, Gemm))
 
 
 def cost_of(links: Sequence[Link], threads: int) -> int | None:

@@ -112,6 +112,7 @@ def _laid_out(
         factors=taps,
         header=settings + words.tobytes(),
         by_column=order.slide_axis == 0,
+        kept_taps=order.kept_taps,
     )
 
 

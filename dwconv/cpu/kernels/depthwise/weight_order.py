@@ -22,6 +22,7 @@ class WeightOrder(NamedTuple):
     """Of `window`."""
     phases: tuple[tuple[int, ...], ...]
     rounds: int
+    kept_taps: tuple[range, range] | None
 
     @property
     def taps(self) -> int:
@@ -60,4 +61,5 @@ def weight_order(stage: Depthwise, arrangement: Arrangement, form: Form, skew: i
         arrangement.slide.place - 1,
         tuple(map(tuple, phases(form.slide, arrangement.slide.window).tolist())),
         rounds(form, arrangement.cross.window),
+        stage.kept_taps,
     )

@@ -3,7 +3,17 @@
 import math
 from collections.abc import Callable
 
-from dwconv.cpu.codegen.functions import absolute, exp, expm1, log, normal_cdf, polynomial, softplus, tanh
+from dwconv.cpu.codegen.functions import (
+    absolute,
+    exp,
+    expm1,
+    log,
+    normal_cdf,
+    one_plus_exp,
+    polynomial,
+    softplus,
+    tanh,
+)
 from dwconv.cpu.codegen.values import F32, Value, at_most, clamp, elementwise, multiply_add, where
 
 
@@ -15,6 +25,9 @@ def _erf(x: Value) -> Value:
     return where(absolute(x) < 1, x * polynomial(x * x, series), far)
 
 
+CHEAP = ("identity", "clamp", "rectify", "leaky_relu", "abs", "square", "linear", "hard_swish")
+"""The epilogues that take a few instructions."""
+
 FUNCTIONS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "identity": lambda x, a, b: x,
     "clamp": lambda x, a, b: clamp(x, b, a),
@@ -23,12 +36,12 @@ FUNCTIONS: dict[str, Callable[[Value, Value, Value], Value]] = {
     "square": lambda x, a, b: x * x,
     "sqrt": lambda x, a, b: elementwise("sqrt", x),
     "linear": lambda x, a, b: multiply_add(x, a, b),
-    "logistic": lambda x, a, b: 1 / (1 + exp(-x)),
+    "logistic": lambda x, a, b: 1 / one_plus_exp(-x),
     "tanh": lambda x, a, b: a * tanh(b * x),
     "soft_relu": lambda x, a, b: softplus(x),
     "elu": lambda x, a, b: where(x > 0, x, a * expm1(at_most(x, 0))),
     "hard_swish": lambda x, a, b: x * (clamp(x + 3, 0, 6) * (1 / 6)),
-    "swish": lambda x, a, b: x / (1 + exp(-a * x)),
+    "swish": lambda x, a, b: x / one_plus_exp(-a * x),
     "gelu": lambda x, a, b: x * normal_cdf(x),
     "exp": lambda x, a, b: exp(x),
     "log": lambda x, a, b: where(x < 0, math.nan, log(x)),

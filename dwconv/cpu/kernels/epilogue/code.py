@@ -33,11 +33,12 @@ from dwconv.cpu.codegen.values import (
     pieces,
     where,
 )
-from dwconv.cpu.kernels.epilogue.activations import FUNCTIONS
+from dwconv.cpu.kernels.epilogue.activations import CHEAP, FUNCTIONS
 from dwconv.cpu.kernels.epilogue.data import TABLE_OFFSET
 from dwconv.cpu.kernels.epilogue.form import BIAS, CAREFUL, LEFT, MULTIPLIER, RIGHT, SHORT, EpilogueForm
 
 _SIGN = 2**31
+TOGETHER = 4
 
 
 class Settings:
@@ -65,7 +66,14 @@ class Finisher:
 
     def quickly(self, sums: list[Value]) -> list[Value]:
         if self.needs_care is None:
-            return [self._activate(total) for total in sums]
+            # The steps of a long function wait for each other. As one wide vector, several take turns.
+            count, lanes = 1 if self._form.function in CHEAP else TOGETHER, len(sums[0])
+            groups = [sums[start : start + count] for start in range(0, len(sums), count)]
+            return [
+                result
+                for group in groups
+                for result in pieces(self._activate(concatenate(group)), lanes)[: len(group)]
+            ]
         return self.narrow(self.rescale(sums))
 
     def rescale(self, sums: list[Value]) -> list[Value]:

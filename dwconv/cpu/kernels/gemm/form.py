@@ -16,6 +16,8 @@ FIRST_LEVEL = 24 << 10
 _MOST_ROWS = 8
 """Each takes a general register."""
 _MOST_VECTORS = 5
+_SHORT_TAP, _LONG_ROW = 16, 24
+"""Gathering windows of so few channels costs more than the product. Short rows fill few tiles."""
 
 
 class Form(NamedTuple):
@@ -25,6 +27,7 @@ class Form(NamedTuple):
 
     "rows": each is a pixel of the input. "copies": the same, converted in scratch memory.
     "patches": each is a whole window, gathered there. "taps": a table says where each tap's pixel is.
+    "lines": the input rows under one output row are copied there with their padding, as one tap each.
     """
     rows: int
     vectors: int
@@ -56,6 +59,10 @@ class Form(NamedTuple):
         return self.sums.itemsize // self.factor.itemsize
 
     @property
+    def may_have_residual(self) -> bool:
+        return self.reading == "rows" and self.source == "float32"
+
+    @property
     def weight_vectors(self) -> int:
         """One more sums the inputs, for the zero point of the weights."""
         return self.vectors * self.parts + (self.weights_zero is not None)
@@ -71,7 +78,7 @@ class Job(NamedTuple):
 
     pixels: Any
     block: Any
-    """The pixels of a task."""
+    """The pixels that are made ready together. A task is one tile of them, for one panel."""
     groups: Any
     panels: Any
     width: Any
@@ -83,6 +90,8 @@ class Job(NamedTuple):
     """Of one group."""
     row_pitch: Any
     """In scratch memory."""
+    line_pitch: Any
+    """Between lines there. The planar kernel has that between the result's images here."""
     x_bytes: Any
     y_pitch: Any
     rows: Any
@@ -91,6 +100,9 @@ class Job(NamedTuple):
     """A kernel row of the input's zero."""
     zero: Any
     prefetch_step: Any
+    stays_cached: Any
+    """Whether the weights stay in the second-level cache from one block to the next."""
+    residual_channels: Any
     settings: Any
 
 
@@ -105,6 +117,8 @@ def choose_form(stage: Gemm) -> Form:
     is_ready = stage.source.dtype == form.factor and stage.depth % form.depth == 0
     if stage.direct:
         form = form._replace(reading="taps", source=form.factor.name)
+    elif _has_long_lines(stage, form):
+        form = form._replace(reading="lines")
     elif not stage.is_pointwise or (not is_ready and stage.groups > 1):
         form = form._replace(reading="patches")
     elif not is_ready:
@@ -112,9 +126,17 @@ def choose_form(stage: Gemm) -> Form:
     return min(_tiles(form, stage.pixels), key=lambda tile: _cycles(tile, stage))
 
 
+def _has_long_lines(stage: Gemm, form: Form) -> bool:
+    columns, can_fold = stage.columns, form.sums == F32 and 2 * stage.width <= form.lanes
+    is_run = (
+        stage.groups == columns.dilation == 1 and columns.kernel > 1 and columns.kernel * stage.depth >= 4
+    )
+    return is_run and stage.depth < _SHORT_TAP and columns.out >= _LONG_ROW and not can_fold
+
+
 def folded(form: Form, stage: Gemm) -> Form:
     depth, is_whole = stage.taps * stage.depth, form.reading == "patches"
-    if form.sums != F32 or form.reading == "taps" or stage.groups > 1 or stage.width > form.lanes:
+    if form.sums != F32 or form.reading in ("taps", "lines") or stage.groups > 1 or stage.width > form.lanes:
         return form
     for fold, parts in ((4, 1), (2, 1), (2, 2)):
         fits = stage.width * fold <= parts * form.lanes and (form.rows + 1) * parts < TARGET.registers

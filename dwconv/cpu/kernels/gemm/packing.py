@@ -19,7 +19,7 @@ class Panels:
         self._stage, self._form = stage, form
         self._vector_bytes = form.lanes * form.sums.itemsize
         self.count = -(-stage.width // (form.vectors * form.lanes))
-        self.taps = stage.taps if form.reading == "taps" else 1
+        self.taps = {"taps": stage.taps, "lines": stage.rows.kernel}.get(form.reading, 1)
         """The runs of factors in a window. Each is filled up to whole lanes."""
         self._run = stage.taps * stage.depth // self.taps
         self.steps = -(-self._run // (form.depth * form.fold))
@@ -51,6 +51,7 @@ class Panels:
             channels=group[:, None] * stage.width + np.minimum(channels, stage.width - 1),
             heads=starts + offsets,
             bodies=starts + self._head_bytes + offsets * form.fold,
+            kept_taps=stage.kept_taps,
             head_pitch=form.vectors * vector,
             body_pitch=form.weight_vectors * vector,
             factors=np.where(in_run < self._run, rows, self.taps * self._run).reshape(

@@ -1,23 +1,23 @@
 """Writes the product of one panel with a block of rows, a tile at a time."""
 
 from contextlib import nullcontext
+from copy import copy
 from functools import partial, reduce
 from operator import or_
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from dwconv.core.aligned import CACHE_LINE
 from dwconv.cpu.codegen.code import Code, Variable
 from dwconv.cpu.codegen.instructions import dot
-from dwconv.cpu.codegen.memory import first_lanes, load, masked_store, prefetch, store
+from dwconv.cpu.codegen.memory import first_lanes, load, masked_load, masked_store, prefetch, store
 from dwconv.cpu.codegen.target import TARGET
-from dwconv.cpu.codegen.values import F64, Value, at_most, concatenate, opaque
-from dwconv.cpu.kernels.epilogue.code import Finisher, Settings
+from dwconv.cpu.codegen.values import F64, U8, Value, at_most, concatenate, opaque, where
+from dwconv.cpu.kernels.epilogue.activations import CHEAP
+from dwconv.cpu.kernels.epilogue.code import TOGETHER, Finisher, Settings
 from dwconv.cpu.kernels.gemm.form import Form, Job
 
-_CHEAP = ("identity", "clamp", "rectify", "leaky_relu", "abs", "square", "linear", "hard_swish")
-"""Epilogues that are written out for each vector of a tile. Others go through a loop."""
 Tile = list[list[Value]]
 
 
@@ -31,29 +31,52 @@ class Rows(Protocol):
         """What a vector of a row's sums starts from, where the panel has `own`."""
 
 
+class Residual(NamedTuple):
+    address: Value
+    pitch: Value
+    channels: Value
+    """From this panel on. It may be negative."""
+
+
 class Panel:
     def __init__(
         self, code: Code, form: Form, job: Job, settings: Settings, address: Value, channels: Value
     ) -> None:
         """`channels` are those from this panel on."""
         self._code, self._form, self._job, self._settings = code, form, job, settings
+        self._plain_settings = copy(settings)
+        if form.epilogue.function not in CHEAP and not form.epilogue.words:
+            self._plain_settings.form = form.epilogue._replace(function="identity")
         self._address, self._channels = address, channels
         self._vector_bytes = form.lanes * form.sums.itemsize
 
-    def sweep(self, block: Rows, y: Value) -> None:
+    def sweep(
+        self,
+        block: Rows,
+        y: Value,
+        first: Value,
+        end: Value,
+        ahead_step: Value,
+        residual: Residual | None = None,
+    ) -> None:
+        """Of the rows in range(first, end). Each step fetches `ahead_step` more bytes of the next panel."""
         code, form, job = self._code, self._form, self._job
         flags = [self._finisher(vector).needs_care for vector in range(form.vectors)]
         needs_care = reduce(or_, [flag for flag in flags if flag is not None], code.constant(0) > 0)
         is_whole = self._channels >= form.vectors * form.lanes
         is_usual = ~needs_care if TARGET.masks else ~needs_care & is_whole
-        ahead = code.variable(self._address + job.panel_bytes)
-        with code.loop(0, block.count, form.rows) as top:
+        ahead = code.variable(self._address + where(ahead_step > 0, job.panel_bytes, 0))
+        with code.loop(first, end, form.rows) as top:
             # Rows past the last repeat it, and so store the same values in the same place.
             rows = [at_most(top + row, block.count - 1) for row in range(form.rows)]
             self._prefetch_next(y, top)
-            tile = self._multiply(block, rows, ahead)
+            tile = self._multiply(block, rows, ahead, ahead_step)
+            if residual is not None and form.may_have_residual:
+                tile = self._with_residual(tile, rows, residual)
+            if form.epilogue.function not in CHEAP and not form.epilogue.words:
+                tile = self._activated_in_a_loop(tile)
             count = at_most(block.count - top, form.rows)
-            if form.epilogue.function not in _CHEAP:
+            if form.epilogue.function not in CHEAP and form.epilogue.words:
                 self._store_in_a_loop(tile, y + top * job.y_pitch, count)
             else:
                 with code.when(is_usual, likely=True):
@@ -78,9 +101,9 @@ class Panel:
         )
 
     def _finisher(self, vector: Value | int) -> Finisher:
-        return Finisher(self._settings, partial(self._word, vector))
+        return Finisher(self._plain_settings, partial(self._word, vector))
 
-    def _multiply(self, block: Rows, rows: list[Value], ahead: Variable) -> Tile:
+    def _multiply(self, block: Rows, rows: list[Value], ahead: Variable, ahead_step: Value) -> Tile:
         code, form, job = self._code, self._form, self._job
         starts = [self._word(vector, form.epilogue.words) for vector in range(form.vectors)]
         starts += [starts[0].like(0)] * (form.weights_zero is not None)
@@ -88,8 +111,8 @@ class Panel:
             bias, starts = starts[0], [starts[0].like(0)] * form.parts
         sums = [[code.variable(block.start(row, start)) for start in starts] for row in rows]
         weights = code.variable(self._address + form.head_words * form.vectors * self._vector_bytes)
-        with code.loop(0, job.taps) if form.reading == "taps" else nullcontext(code.constant(0)) as tap:
-            addresses = [block.row(row, tap) for row in rows]
+
+        def add_products(addresses: list[Value], sums: list[list[Variable]]) -> None:
             with code.loop_at_least_once(job.depth_bytes, form.sums.itemsize * form.fold) as at:
                 factors = [
                     load(weights.value + index * self._vector_bytes, form.sums, form.lanes)
@@ -100,8 +123,27 @@ class Panel:
                     for total, factor in zip(totals, factors, strict=True):
                         total.value = dot(total.value, value, factor)
                 weights.value += len(starts) * self._vector_bytes
-                prefetch(ahead.value, level=2)
-                ahead.value += job.prefetch_step
+                if form.reading != "lines":
+                    prefetch(ahead.value, level=2)
+                    ahead.value += ahead_step
+
+        has_taps = form.reading in ("taps", "lines")
+        with code.loop(0, job.taps) if has_taps else nullcontext(code.constant(0)) as tap:
+            addresses = [block.row(row, tap) for row in rows]
+            is_live = form.reading != "taps" or reduce(or_, [each ^ job.padding for each in addresses]) > 0
+            with code.when(is_live):
+                add_products(addresses, sums)
+            if isinstance(is_live, Value):
+                with code.when(~is_live):
+                    if form.factor == U8:
+                        # Bytes keep their zero point, so padding adds something, but the same to every row.
+                        shared = [code.variable(start.like(0)) for start in starts]
+                        add_products([job.padding], [shared])
+                        for totals in sums:
+                            for total, term in zip(totals, shared, strict=True):
+                                total.value += term.value
+                    else:
+                        weights.value += job.depth_bytes * (len(starts) * form.lanes)
         tile = [[total.value for total in totals] for totals in sums]
         if form.fold > 1:
             return [[self._unfolded(row) + bias] for row in tile]
@@ -111,6 +153,38 @@ class Panel:
             zeros = [self._word(vector, form.head_words - 1) for vector in range(form.vectors)]
             return [[total - row[-1] * zero for total, zero in zip(row, zeros, strict=False)] for row in tile]
         return tile
+
+    def _with_residual(self, tile: Tile, rows: list[Value], residual: Residual) -> Tile:
+        code, lanes = self._code, self._form.lanes
+        sums = [[code.variable(total) for total in totals] for totals in tile]
+        with code.when(residual.channels > 0):
+            masks = [first_lanes(residual.channels - vector * lanes, lanes) for vector in range(len(tile[0]))]
+            for row, totals in zip(rows, sums, strict=True):
+                for vector, (total, mask) in enumerate(zip(totals, masks, strict=True)):
+                    address = residual.address + row * residual.pitch + vector * self._vector_bytes
+                    total.value += masked_load(address, mask, total.value.like(0))
+        return [[total.value for total in totals] for totals in sums]
+
+    def _activated_in_a_loop(self, tile: Tile) -> Tile:
+        """A long function is written once, and not for each vector."""
+        code, form, size = self._code, self._form, self._vector_bytes
+        settings, totals = copy(self._settings), [total for row in tile for total in row]
+        settings.form = form.epilogue._replace(dtype=form.sums.name)
+        totals += totals[-1:] * (-len(totals) % TOGETHER)
+        spilled = code.stack(len(totals) * size)
+        for index, total in enumerate(totals):
+            store(spilled + index * size, total)
+        with code.loop(spilled, spilled + len(totals) * size, TOGETHER * size) as at:
+            sums = [load(at + index * size, form.sums, form.lanes) for index in range(TOGETHER)]
+            for index, result in enumerate(Finisher(settings, partial(self._word, 0)).quickly(sums)):
+                store(at + index * size, result)
+        return [
+            [
+                load(spilled + (row * form.vectors + vector) * size, form.sums, form.lanes)
+                for vector in range(form.vectors)
+            ]
+            for row in range(form.rows)
+        ]
 
     def _factors_at(self, address: Value) -> Value:
         form = self._form

@@ -4,10 +4,13 @@ The filters are the rows, and a panel is a run of pixels from every input map.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from dwconv.core.checks import real_dtype
 from dwconv.cpu.codegen.instructions import flushing_subnormals
 from dwconv.cpu.codegen.memory import first_lanes, load
 from dwconv.cpu.codegen.runs import Span
@@ -37,19 +40,51 @@ def suits(spec: ConvolutionSpec, stage: Gemm) -> bool:
     )
 
 
+class PlanarRows(Gemm):
+    """A 1x1 convolution from (N, H, C, W) to (N, C, H, W), as a chain has it."""
+
+
 def commands(stage: Gemm, y: Buffer, x: Buffer) -> list[Command]:
-    pixels, point = stage.pixels // stage.batch, stage.rows._replace(size=1, out=1)
-    form = choose_form(stage._replace(batch=stage.width, rows=point, columns=point, width=pixels))
-    work, width = form.sums, form.vectors * form.lanes
+    pixels = stage.pixels // stage.batch
+    whole = stage._replace(source=x, target=y)
+    return _commands(
+        _form_for(stage, pixels), filters_and_bias(stage), pixels, pixels, stage.width * pixels, whole
+    )
+
+
+def lowering(stage: PlanarRows) -> Callable[[Gemm], list[Command]]:
+    """What gives the commands of any rows of one image. Each row counts as an image of its own."""
+    width = stage.columns.out
+    return partial(
+        _commands, _form_for(stage, width), filters_and_bias(stage), width, stage.rows.out * width, width
+    )
+
+
+def _form_for(stage: Gemm, pixels: int) -> Form:
+    point = stage.rows._replace(size=1, out=1)
+    return choose_form(stage._replace(batch=stage.width, rows=point, columns=point, width=pixels))
+
+
+def filters_and_bias(stage: Gemm) -> tuple[Buffer, Buffer]:
+    """Each filter's weights follow each other, as PyTorch holds them, so its arrays need no copy."""
+    work = real_dtype(stage.source.dtype)
     filters = Buffer(work, stage.width * stage.depth, lambda constants: constants.weights[0, 0].T)
-    bias = Buffer(work, stage.width, lambda constants: constants.bias)
+    return filters, Buffer(work, stage.width, lambda constants: constants.bias)
+
+
+def _commands(
+    form: Form, constants: tuple[Buffer, Buffer], pixels: int, y_pitch: int, y_image: int, stage: Gemm
+) -> list[Command]:
+    """The result's maps lie `y_pitch` elements apart, and its images `y_image`."""
+    work, width, y = form.sums, form.vectors * form.lanes, stage.target
     job = Job(*[0] * len(Job._fields))._replace(
         pixels=stage.width,
         panels=-(-pixels // width),
         width=pixels,
         depth_bytes=stage.depth * work.itemsize,
         channels=stage.depth,
-        y_pitch=pixels * y.dtype.itemsize,
+        y_pitch=y_pitch * y.dtype.itemsize,
+        line_pitch=y_image * y.dtype.itemsize,
         settings=np.frombuffer(float_settings(stage.finish.epilogue.activation), U8),
     )
     cycles, scratch = (
@@ -58,7 +93,16 @@ def commands(stage: Gemm, y: Buffer, x: Buffer) -> list[Command]:
     )
     name = f"gemm_planar_{form.rows}x{width}"
     return [
-        Command(name, _write, form, job, (y, x, filters, bias), stage.batch * job.panels, cycles, scratch)
+        Command(
+            name,
+            _write,
+            form,
+            job,
+            (y, stage.source, *constants),
+            stage.pixels // pixels * job.panels,
+            cycles,
+            scratch,
+        )
     ]
 
 
@@ -102,5 +146,8 @@ def _write(task: Task, form: Form) -> None:
         panel = Panel(code, form, job, settings, task.scratch, left)
         panel.sweep(
             _Filters(job.pixels, weights, job.depth_bytes, bias),
-            y + image * job.pixels * job.y_pitch + first * dtype.itemsize,
+            y + image * job.line_pitch + first * dtype.itemsize,
+            code.constant(0),
+            job.pixels,
+            code.constant(0),
         )

@@ -28,7 +28,9 @@ class Block:
         reading, job = self._form.reading, self._job
         if reading == "copies":
             self._copy(self._x + self._first * self._pixel_bytes, self._scratch, self.count * job.channels)
-        elif reading != "rows":
+        elif reading == "lines":
+            self._copy_lines()
+        else:
             self._visit_windows()
         if reading == "patches" and self._form.fold > 1:
             self._clear_ends()
@@ -46,10 +48,38 @@ class Block:
         if self._form.reading == "rows":
             return self._x + (self._first + index) * self._pixel_bytes
         address = self._scratch + index * self._job.row_pitch
+        if self._form.reading == "lines":
+            address += tap * self._job.line_pitch
         return load(address + 8 * tap) if self._form.reading == "taps" else address
 
     def start(self, index: Value, own: Value) -> Value:
         return own
+
+    def _copy_lines(self) -> None:
+        """The block is one output row. Each store may pass its end, which the next one covers."""
+        code, job, size, lanes = (
+            self._code,
+            self._job,
+            self._form.factor.itemsize,
+            lanes_of(self._form.factor),
+        )
+        rows, columns = load_record(job.rows, Window), load_record(job.columns, Window)
+        image, out_row = self._first // columns.out // rows.out, self._first // columns.out % rows.out
+        length = ((columns.out - 1) * columns.stride + columns.kernel) * job.channels
+        zeros = as_factor(Span(code.constant(0), lanes).load(job.padding, self._dtype), job.zero)
+        with code.loop(0, rows.kernel) as i:
+            line, row = (
+                self._scratch + i * job.line_pitch,
+                out_row * rows.stride - rows.before + i * rows.dilation,
+            )
+            left = where(_is_below(row, rows.size), at_most(columns.before * job.channels, length), length)
+            count = at_most(columns.size * job.channels, length - left)
+            with code.loop(0, left, lanes) as at:
+                store(line + at * size, zeros)
+            source = self._x + (image * rows.size + row) * columns.size * self._pixel_bytes
+            self._copy(source, line + left * size, count)
+            with code.loop(left + count, length, lanes) as at:
+                store(line + at * size, zeros)
 
     def _visit_windows(self) -> None:
         """The corner of a window is (image, row, column)."""

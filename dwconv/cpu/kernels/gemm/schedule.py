@@ -44,38 +44,41 @@ def _commands(form: Form, panels: Panels, stage: Gemm) -> list[Command]:
     block = _block(stage, form, panels.count * panel_bytes)
     products = -(-block // form.rows) * panels.taps * panels.steps
     padding = np.full(stage.columns.kernel * stage.depth + _SLACK, zero, source.dtype)
+    line_pitch = ((stage.columns.out - 1) * stage.columns.stride + stage.columns.kernel) * stage.depth
+    line_pitch = -(-(line_pitch * form.factor.itemsize + _SLACK) // CACHE_LINE) * CACHE_LINE
     job = Job(
-        stage.pixels,
-        block,
-        stage.groups,
-        panels.count,
-        stage.width,
-        panel_bytes,
-        panels.taps,
-        panels.steps * size * form.fold,
-        stage.depth,
-        row_pitch,
-        source.size * source.dtype.itemsize,
-        stage.groups * stage.width * stage.target.dtype.itemsize,
-        np.array(stage.rows),
-        np.array(stage.columns),
-        padding,
-        stage.zero,
-        -(-panel_bytes // products),
-        panels.settings,
+        pixels=stage.pixels,
+        block=block,
+        groups=stage.groups,
+        panels=panels.count,
+        width=stage.width,
+        panel_bytes=panel_bytes,
+        taps=panels.taps,
+        depth_bytes=panels.steps * size * form.fold,
+        channels=stage.depth,
+        row_pitch=row_pitch,
+        line_pitch=line_pitch,
+        x_bytes=source.nbytes,
+        y_pitch=(stage.pitch or stage.groups * stage.width) * stage.target.dtype.itemsize,
+        rows=np.array(stage.rows),
+        columns=np.array(stage.columns),
+        padding=padding,
+        zero=stage.zero,
+        prefetch_step=-(-panel_bytes // products),
+        stays_cached=panels.buffer.nbytes <= _SECOND_LEVEL,
+        residual_channels=stage.residual.size // stage.pixels if stage.residual else 0,
+        settings=panels.settings,
     )
-    tasks = -(-stage.pixels // block) * stage.groups * panels.count
-    cycles = tasks * (products + 4 * block // form.rows) * form.rows * form.vectors * form.parts / 2
-    name, buffers = (
-        f"gemm_{form.reading}_{form.rows}x{form.vectors * form.lanes}",
-        (stage.target, source, panels.buffer),
+    tasks = -(-stage.pixels // block) * stage.groups * panels.count * -(-block // form.rows)
+    cycles = tasks * (panels.taps * panels.steps + 4) * form.rows * form.vectors * form.parts / 2
+    # Few pixels wait for their weights, of which about four bytes a cycle come from the shared cache.
+    cycles = max(cycles, (not job.stays_cached) * panels.buffer.nbytes / 4)
+    scratch = (
+        line_pitch * panels.taps if form.reading == "lines" else row_pitch and block * row_pitch + _SLACK
     )
-    return [
-        *before,
-        Command(
-            name, write_kernel, form, job, buffers, tasks, cycles, row_pitch and block * row_pitch + _SLACK
-        ),
-    ]
+    buffers = (stage.target, source, *([stage.residual] if stage.residual else []), panels.buffer)
+    name = f"gemm_{form.reading}_{form.rows}x{form.vectors * form.lanes}"
+    return [*before, Command(name, write_kernel, form, job, buffers, tasks, cycles, scratch)]
 
 
 def _row_pitch(stage: Gemm, form: Form) -> int:
@@ -86,12 +89,15 @@ def _row_pitch(stage: Gemm, form: Form) -> int:
         "copies": stage.depth * form.factor.itemsize,
         "patches": -(-patch // 8) * 8,
         "taps": 8 * stage.taps,
+        "lines": stage.columns.stride * stage.depth * form.factor.itemsize,
     }
     return pitches[form.reading]
 
 
 def _block(stage: Gemm, form: Form, weight_bytes: int) -> int:
     """Few weights stay in the nearest cache while the pixels stream. Otherwise each panel serves many."""
+    if form.reading == "lines":
+        return stage.columns.out
     row_bytes = stage.depth * form.factor.itemsize * (stage.taps if form.reading == "patches" else 1)
     if weight_bytes <= FIRST_LEVEL:
         most = FIRST_LEVEL // 2 // (row_bytes + stage.width * stage.target.dtype.itemsize)
