@@ -373,9 +373,12 @@ Stage = (
 
 def without_dead_taps(stage: Any) -> Any:
     """A dilated window can be wider than its image, so that its outer taps only ever read zeros."""
-    if not isinstance(stage, (Depthwise, Gemm)) or stage.rows.dilation == stage.columns.dilation == 1:
+    if not isinstance(stage, (Depthwise, Gemm)):
         return stage
-    (rows, kept_rows), (columns, kept_columns) = stage.rows.live(), stage.columns.live()
+    (rows, kept_rows), (columns, kept_columns) = (
+        axis.live() if axis.dilation > 1 else (axis, range(axis.kernel))
+        for axis in (stage.rows, stage.columns)
+    )
     if (rows.kernel, columns.kernel) == (stage.rows.kernel, stage.columns.kernel):
         return stage
     changes: dict[str, Any] = {"rows": rows, "columns": columns, "kept_taps": (kept_rows, kept_columns)}

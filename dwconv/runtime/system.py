@@ -118,3 +118,11 @@ def variable_reader(name: str) -> Callable[[], object]:
     """What tells whether an environment variable has changed. `os.environ.get` takes a microsecond."""
     environment: Any = os.environ
     return functools.partial(environment._data.get, environment.encodekey(name))
+
+
+@functools.cache
+def may_use_amx() -> bool:
+    """Linux lends AMX's registers only to a process that asks, and whose signal stacks can hold them."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    arguments = map(ctypes.c_long, (arch_prctl, request_permission, tile_data))
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*arguments)

@@ -3,6 +3,7 @@
 import pytest
 
 import dwconv
+from dwconv.cpu.codegen.target import TARGET
 from tests.data import operands
 from tests.operators.cases import Case
 from tests.operators.oracle import assert_right
@@ -39,7 +40,7 @@ def test_few_channels_are_read_in_lines(dtype, options):
         (6, "same", "taps"),
         ((9, 2), "same", "taps"),
         (9, ((18, 0), (3, 15)), "taps"),
-        (24, "same", "rows|copies"),
+        (24, "same", "rows|copies|amx"),
     ],
 )
 def test_a_dense_window_wider_than_its_image(dtype, dilation, padding, reading):
@@ -70,3 +71,15 @@ def test_two_rows_read_their_filters_in_place(dtype):
     plan = dwconv.FullyConnected(*tensors[1:], **options, backend="cpu").prepare(tensors[0])
     assert plan.kernel == "gemm_dots"
     assert_right(plan(tensors[0]), "fully_connected", tensors, options)
+
+
+@pytest.mark.skipif(not TARGET.matrices, reason="only there is AMX")
+@pytest.mark.parametrize(
+    ("dtype", "weights_dtype"), [("int8", "int8"), ("uint8", "uint8"), ("int8", "uint8")]
+)
+@pytest.mark.parametrize("sizes", [(9, 128, 5), (49, 96, 72), (33, 320, 33), (700, 144, 24)])
+@pytest.mark.parametrize("ending", [{}, {"out_quant": "int32"}, {"rounding": "onnx", "activation": "relu"}])
+def test_amx(dtype, weights_dtype, sizes, ending):
+    pixels, depth, width = sizes
+    shapes = [(1, 1, pixels, depth), (1, 1, depth, width)]
+    assert kernel_of_checked(dtype, shapes, weights_dtype=weights_dtype, **ending) == "gemm_amx"

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dwconv
 from dwconv import QTensor, TensorInfo, reference
 from dwconv.graph import Graph
 from tests.graph.files import random
@@ -221,3 +222,34 @@ def test_random_graphs_keep_their_results(recipe):
 @given(recipes)
 def test_random_graphs_on_the_kernels(compiled_backend, recipe):
     operators_run(lambda graph, x: _follow(recipe, graph, x), random(2, 3, 4, 5), compiled_backend)
+
+
+@pytest.mark.parametrize("rounding", ["tflite", "onnx", "acl", "tflite-single"])
+@pytest.mark.parametrize("activation", [None, "relu6"])
+def test_dead_channels_keep_their_bits_and_get_ordinary_numbers(backend, rounding, activation):
+    rng = np.random.default_rng(0)
+    x = QTensor(rng.integers(-128, 128, (1, 9, 9, 4), np.int8), 0.02, 3)
+    # The third has a tiny scale too, but its results lie on both sides of a step.
+    scales, bias = (
+        [0.004, 1e-8, 1e-6, 1e-8, 3e-8],
+        np.array([50, 2**30, 1_250_000, -(2**31), 5 * 10**8], np.int32),
+    )
+    weights = QTensor(rng.integers(-127, 128, (3, 3, 4, 5), np.int8), scales, 0, axis=-1)
+    graph = Graph(rounding)
+    y = graph.conv2d(
+        graph.input("x", TensorInfo(x.shape, x.dtype, x.quant)),
+        weights,
+        bias,
+        activation=activation,
+        out_quant=(0.05, -7),
+    )
+    model = graph.compile(y, backend)
+    expected = dwconv.reference.conv2d(
+        x, weights, bias, activation=activation, out_quant=(0.05, -7), rounding=rounding
+    )
+    assert_identical(model(x), expected.values)
+    (timing,) = model.profile({"x": x}, runs=1)
+    assert (
+        timing.node.inputs["weights"].quant.scale.tolist()
+        == np.float32([0.004, 0.004, 1e-6, 0.004, 0.004]).tolist()
+    )

@@ -26,7 +26,7 @@ Writer = Callable[[Any], Any]
 
 _LIBRARY_METHODS = (
     *("create_ir_module", "add_ir_module", "enable_object_caching"),
-    *("get_pointer_to_function", "serialize_using_object_code"),
+    *("get_pointer_to_function", "serialize_using_object_code", "_optimize_functions"),
 )
 PRIVATE_NAMES = (
     *(f"compiler_lock:global_compiler_lock{method}" for method in ("", ".acquire", ".release")),
@@ -61,6 +61,8 @@ class _CodeGenerator:
         with self._lock:
             library = self._codegen.create_library(name)
             library.enable_object_caching()
+            # The module's passes repeat all that Numba's pass over each function does.
+            library._optimize_functions = lambda _module: None
             module = library.create_ir_module(name)
             write(module).linkage = "external"
             library.add_ir_module(module)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 import uuid
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from platformdirs import user_cache_path
 
 from dwconv.cpu.codegen.code import Code
 from dwconv.cpu.codegen.compiler import ARGUMENTS, CACHE_FOLDER, COMPILER, IDENTITY, Native
+from dwconv.cpu.codegen.helpers import helping
+from dwconv.runtime import progress
 from dwconv.runtime.system import uninterrupted
 
 Emitter = Callable[..., None]
@@ -45,10 +47,34 @@ def native(emit: Emitter, key: Hashable = None) -> Native:
     return _compiled[emit, key]
 
 
-def _load_or_compile(emit: Emitter, key: Hashable) -> Native:
+def compile_all(kernels: Iterable[tuple[Emitter, Hashable]]) -> None:
+    """Has `native` ready for each. If many are missing from the disk, other processes help."""
+    missing = [each for each in dict.fromkeys(kernels) if each not in _compiled and not _is_saved(*each)]
+    if not missing:
+        return
+    # Helpers are of use only if a kernel of ours has reached the disk.
+    with helping(native, missing if any(_is_saved(*each) for each in list(_compiled)) else ()) as helpers:
+        theirs = []
+        for index, each in enumerate(progress.while_compiling(missing)):
+            if helpers.claim(index):
+                native(*each)
+            else:
+                theirs.append(each)
+        helpers.wait_until(lambda: all(_is_saved(*each) for each in theirs))
+
+
+def _name_of(emit: Emitter, key: Hashable) -> str:
     # Some kernels read Python's objects, whose layout depends on the interpreter's build.
     identity = f"{emit.__module__}.{emit.__name__} {key!r} {IDENTITY} {sys.version} {_SOURCE_DIGEST}"
-    name = "dw_" + hashlib.sha256(identity.encode()).hexdigest()[:24]
+    return "dw_" + hashlib.sha256(identity.encode()).hexdigest()[:24]
+
+
+def _is_saved(emit: Emitter, key: Hashable) -> bool:
+    return any(os.path.exists(folder / f"{_name_of(emit, key)}.nbc") for folder in _FOLDERS)
+
+
+def _load_or_compile(emit: Emitter, key: Hashable) -> Native:
+    name = _name_of(emit, key)
     for folder in _FOLDERS:
         if (saved := _read(folder / f"{name}.nbc")) and (function := COMPILER.load(name, saved)):
             return function

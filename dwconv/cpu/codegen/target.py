@@ -15,6 +15,8 @@ class Target(NamedTuple):
     """Loads and stores can skip lanes of any size at no cost."""
     dot_depth: int
     """How many 8-bit products one instruction adds into a 32-bit lane."""
+    matrices: bool
+    """It has AMX, which multiplies matrices of bytes."""
     directed_rounding: bool
     """A fused multiply-add can round toward zero."""
     byte_permutes: bool
@@ -45,6 +47,7 @@ def _detect() -> Target:
         registers=32 if avx512 or arm else 16,
         masks=avx512,
         dot_depth=4 if vnni else 2 if x86 else 1,
+        matrices=avx512 and vnni and {"amx-tile", "amx-int8"} <= features,
         directed_rounding=avx512 or {"avx2", "fma"} <= features,
         byte_permutes=avx512 and "avx512vbmi" in features,
         converts_float16=arm or avx512 or "f16c" in features,

@@ -6,14 +6,14 @@ range, and the result is the same.
 
 import functools
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dwconv.core.aligned import CACHE_LINE
 from dwconv.cpu.codegen.code import Code
-from dwconv.cpu.codegen.jit import Emitter, native
+from dwconv.cpu.codegen.jit import Emitter, compile_all, native
 from dwconv.cpu.codegen.memory import Record, load, load_record, store
 from dwconv.cpu.codegen.values import F64, I64, U8, DType, Value, where
 from dwconv.cpu.runtime import objects
@@ -64,10 +64,20 @@ class Command:
         self.has_scratch = most_threads is not None
         if self.has_scratch:
             self.buffers += (Buffer(U8, self.threads * self.scratch_bytes),)
-        head = Head(native(kernel, form).address, tasks, self.threads, self.scratch_bytes, self.has_scratch)
+        head = Head(0, tasks, self.threads, self.scratch_bytes, self.has_scratch)
         self.record = np.array([*head, *map(word_of, job)], I64)
-        self.job = job
-        """It keeps alive what the record points to."""
+        self.kernel, self.job = (kernel, form), job
+        """The job keeps alive what the record points to."""
+
+
+def make_runnable(commands: Iterable[Command]) -> None:
+    """Compiles their kernels and those of their parts, all at once, and puts the addresses in the records."""
+    every = list(commands)
+    for command in every:
+        every += [part for part in command.job if isinstance(part, Command)]
+    compile_all(command.kernel for command in every)
+    for command in every:
+        command.record[0] = native(*command.kernel).address
 
 
 def word_of(value: Any) -> int:

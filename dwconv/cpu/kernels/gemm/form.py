@@ -28,6 +28,7 @@ class Form(NamedTuple):
     "rows": each is a pixel of the input. "copies": the same, converted in scratch memory.
     "patches": each is a whole window, gathered there. "taps": a table says where each tap's pixel is.
     "lines": the input rows under one output row are copied there with their padding, as one tap each.
+    "amx": as "rows", but signed bytes too are taken as they are.
     """
     rows: int
     vectors: int

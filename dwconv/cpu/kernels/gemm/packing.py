@@ -72,9 +72,8 @@ class Panels:
             head[-1] = stage.signed_weights_zero
         terms = Terms(stage.weights_quant.zero_point, 1, 0, 0, 0, data.too_large)
         if FACTOR_DTYPE == I8:
-            terms = terms._replace(
-                common=-stage.signed_weights_zero, x_zero=factor_of(stage.zero, stage.source.dtype)
-            )
+            x_zero = stage.zero if form.reading == "amx" else factor_of(stage.zero, stage.source.dtype)
+            terms = terms._replace(common=-stage.signed_weights_zero, x_zero=x_zero)
         known = known_of(terms, head, packing.channels)
         if form.weights_zero is not None:
             # One more block in each panel has the same factor for every row, and so sums the inputs.

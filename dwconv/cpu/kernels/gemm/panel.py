@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from copy import copy
 from functools import partial, reduce
 from operator import or_
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from dwconv.cpu.codegen.target import TARGET
 from dwconv.cpu.codegen.values import F64, U8, Value, at_most, concatenate, opaque, where
 from dwconv.cpu.kernels.epilogue.activations import CHEAP
 from dwconv.cpu.kernels.epilogue.code import TOGETHER, Finisher, Settings
-from dwconv.cpu.kernels.gemm.form import Form, Job
+from dwconv.cpu.kernels.gemm.form import Form
 
 Tile = list[list[Value]]
 
@@ -40,9 +40,9 @@ class Residual(NamedTuple):
 
 class Panel:
     def __init__(
-        self, code: Code, form: Form, job: Job, settings: Settings, address: Value, channels: Value
+        self, code: Code, form: Form, job: Any, settings: Settings, address: Value, channels: Value
     ) -> None:
-        """`channels` are those from this panel on."""
+        """`channels` are those from this panel on. Of `job` it reads only a few fields."""
         self._code, self._form, self._job, self._settings = code, form, job, settings
         self._plain_settings = copy(settings)
         if form.epilogue.function not in CHEAP and not form.epilogue.words:
@@ -147,6 +147,11 @@ class Panel:
         tile = [[total.value for total in totals] for totals in sums]
         if form.fold > 1:
             return [[self._unfolded(row) + bias] for row in tile]
+        return self._less_zero(tile)
+
+    def _less_zero(self, tile: Tile) -> Tile:
+        """Takes off the term of the weights' zero point, for which each row has one more vector."""
+        form = self._form
         if form.weights_zero == "shared":
             return [[total - row[-1] for total in row[:-1]] for row in tile]
         if form.weights_zero == "by channel":

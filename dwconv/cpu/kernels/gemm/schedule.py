@@ -9,6 +9,7 @@ from dwconv.core.aligned import CACHE_LINE
 from dwconv.cpu.codegen.instructions import factor_of
 from dwconv.cpu.codegen.values import lanes_of
 from dwconv.cpu.kernels import mapping
+from dwconv.cpu.kernels.gemm import amx
 from dwconv.cpu.kernels.gemm.form import FIRST_LEVEL, Form, Job, choose_form, folded
 from dwconv.cpu.kernels.gemm.kernel import write_kernel
 from dwconv.cpu.kernels.gemm.packing import Panels
@@ -30,6 +31,8 @@ def commands(stage: Gemm) -> list[Command]:
 
 def lowering(stage: Gemm) -> Callable[[Gemm], list[Command]]:
     """What gives the commands of any part of the stage, all with one form and one buffer of weights."""
+    if amx.suits(stage):
+        return amx.lowering(stage)
     form = folded(choose_form(stage), stage)
     return partial(_commands, form, Panels(stage, form))
 
