@@ -26,7 +26,7 @@ model = dwconv.load(sys.argv[1], sys.argv[2])
 model(*(numpy.zeros(info.shape, info.dtype) for info in model.inputs.values()))
 print(time.perf_counter() - start)
 """
-_REST = 0.06
+REST = 0.06
 """Seconds between two runtimes, for the threads of the first to stop spinning."""
 
 
@@ -66,11 +66,13 @@ def peer(path: Path, inputs: dict[str, Any], threads: int, exact: bool = False) 
     return run
 
 
-def open_vino(path: Path, inputs: dict[str, Any], threads: int) -> Callable[[], list[Any]]:
+def open_vino(
+    path: Path, inputs: dict[str, Any], threads: int, copies_outputs: bool = True
+) -> Callable[[], list[Any]]:
     from benchmarks.peers.open_vino import compiled
 
     request, arrays = compiled(str(path), threads).create_infer_request(), list(inputs.values())
-    return lambda: list(request.infer(arrays, share_inputs=True).values())
+    return lambda: list(request.infer(arrays, share_inputs=True, share_outputs=not copies_outputs).values())
 
 
 def check(ours: Any, expected: Any) -> None:
@@ -92,7 +94,7 @@ def on_the_cpu(path: Path, args: argparse.Namespace) -> dict[str, Any]:
             runs.append(peer(path, inputs, threads))
             if is_float and importlib.util.find_spec("openvino"):
                 runs.append(open_vino(path, inputs, threads))
-        rounds = [[(time.sleep(_REST), one_round(run, 0.1))[1] for run in runs] for _ in range(args.rounds)]
+        rounds = [[(time.sleep(REST), one_round(run, 0.1))[1] for run in runs] for _ in range(args.rounds)]
         ours, *theirs = np.min(rounds, axis=0) / 1000
         row[f"ms, {threads}"] = ours
         row |= {f"ratio, {threads}": min(theirs) / ours} if theirs else {}

@@ -78,10 +78,10 @@ class Runner:
         self._usual = usual = self._lowered_for(None, example)
         self._executor = Executor(usual.listing, self._packed(usual))
         self.kernel, self.try_run = usual.kernel, self._executor.try_run
-        self._new_result = _maker_of_results(usual)
+        self.new_result = _maker_of_results(usual)
 
     def run(self, out: NDArray[Any] | None, *inputs: NDArray[Any]) -> NDArray[Any]:
-        y = self._new_result() if out is None else out
+        y = self.new_result() if out is None else out
         filled = self._usual.filled_anew and self._filled(inputs)
         if self.try_run(y, *inputs, *filled) or not y.size:
             return y

@@ -36,17 +36,21 @@ class Shortcut:
     def __init__(self, call: Call, arrays: Sequence[Any]) -> None:
         assert isinstance(call.constants, Weights)
         changes = [change for link in call.constants.links for change in _changes(link)]
-        self._changes = [(index, change) for index, change in enumerate(changes, 1) if change is not None]
+        self.changes = [(index, change) for index, change in enumerate(changes, 1) if change is not None]
         inputs = list(arrays)
-        for index, change in self._changes:
+        for index, change in self.changes:
             inputs[index] = change(inputs[index])
-        self._runner = load_backend("cpu").function_runner(call.spec, *inputs)
-        self._result, self._quant = call.spec.output, call.spec.output.quant
+        self.runner = load_backend("cpu").function_runner(call.spec, *inputs)
+        self.casts = any(
+            given is not None and given.dtype != made.dtype
+            for given, made in zip(arrays, inputs, strict=True)
+        )
+        self._result, self.quant = call.spec.output, call.spec.output.quant
 
     def run(self, arrays: list[Any], out: Tensor | None) -> Tensor:
-        for index, change in self._changes:
+        for index, change in self.changes:
             arrays[index] = change(arrays[index])
-        runner, quant = self._runner, self._quant
+        runner, quant = self.runner, self.quant
         if out is None:
             return join(runner.run(None, *arrays), quant)
         if type(out) is not QTensor:
@@ -55,6 +59,41 @@ class Shortcut:
         elif (out._quant is quant or out._quant == quant) and runner.try_run(out._values, *arrays):
             return out
         return run_into(out, runner, self._result, arrays)
+
+
+class _Repeat:
+    """Calls with the shapes and options of an earlier one, whose tensors are all given by position.
+
+    It leaves the arrays' types and strides to the executor's native checks, and declines if those do.
+    """
+
+    def __init__(self, shortcut: Shortcut, args: Sequence[Any], options: Mapping[str, Any]) -> None:
+        self.shortcut = shortcut
+        self._types = [*map(type, args), *map(type, options.values())]
+        self._nested = [
+            (name, value, _exactly(value)) for name, value in options.items() if type(value) is tuple
+        ]
+        self._quants = (args[0]._quant, args[1]._quant) if type(args[0]) is QTensor else None
+        self._changes, self._runner, self._quant = shortcut.changes, shortcut.runner, shortcut.quant
+
+    def attempt(self, args: Sequence[Any], options: Mapping[str, Any], out: Any) -> Tensor | None:
+        if [*map(type, args), *map(type, options.values())] != self._types:
+            return None
+        for name, value, exactly in self._nested:
+            if options[name] is not value and _exactly(options[name]) != exactly:
+                return None
+        if self._quants is not None:
+            if (args[0]._quant, args[1]._quant) != self._quants or type(args[1]._values) is not np.ndarray:
+                return None
+            args = args[0]._values, args[1]._values, *args[2:]
+        if self._changes:
+            args = [*args, None][:3]
+            for index, change in self._changes:
+                args[index] = change(args[index])
+        y = self._runner.new_result() if out is None else out
+        if not self._runner.try_run(y, *args):
+            return None
+        return y if self._quant is None else join(y, self._quant)
 
 
 def _changes(given: Weights) -> tuple[_Change | None, _Change | None]:
@@ -95,6 +134,7 @@ def with_shortcuts(describe: Callable[..., Call], tensors: Sequence[str]) -> Cal
     positional = [item.name for item in parameters if item.kind == item.POSITIONAL_OR_KEYWORD]
     places = {name: index for index, name in enumerate(tensors)}
     shortcuts: BoundedCache[Hashable, Shortcut] = BoundedCache(256)
+    repeats: BoundedCache[Hashable, _Repeat] = BoundedCache(256)
 
     def described(args: Sequence[Any], options: Mapping[str, Any]) -> tuple[Hashable, list[Any]]:
         """It raises a TypeError for an argument with no short description, such as a list as a tensor."""
@@ -102,8 +142,7 @@ def with_shortcuts(describe: Callable[..., Call], tensors: Sequence[str]) -> Cal
         for name, value in chain(zip(positional, args), options.items()):  # noqa: B905
             kind = type(value)
             if name not in places:
-                if name != "out":
-                    key.append(value if kind is str or kind is int else _exactly(value))
+                key.append(value if kind is str or kind is int else _exactly(value))
                 continue
             if kind is QTensor:
                 key.append(value._quant)
@@ -118,13 +157,24 @@ def with_shortcuts(describe: Callable[..., Call], tensors: Sequence[str]) -> Cal
         return tuple(key), arrays
 
     def run(*args: Any, **options: Any) -> Tensor:
+        out = options.pop("out", None)
+        try:
+            brief = (_read_backend_variable(), args[0].shape, args[1].shape, *options.items())
+            repeat = repeats.get(brief)
+            if repeat is not None and (result := repeat.attempt(args, options, out)) is not None:
+                return result
+        except (AttributeError, IndexError, TypeError):  # An argument is no array, or cannot be hashed.
+            brief = None
         try:
             key, given = described(args, options)
         except (TypeError, RecursionError):
             key, given = None, []
         if (shortcut := shortcuts.get(key)) is not None:
-            return shortcut.run(given, options.get("out"))
-        call = describe(*args, **options)
+            is_new = brief is not None and getattr(repeats.get(brief), "shortcut", None) is not shortcut
+            if is_new and positional == list(tensors) and not shortcut.casts:
+                repeats.add(brief, _Repeat(shortcut, args, options))
+            return shortcut.run(given, out)
+        call = describe(*args, **options, out=out)
         if (arrays := _arrays_on_the_cpu(call)) is None:
             return call.run()
         shortcut = Shortcut(call, arrays)

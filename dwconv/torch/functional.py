@@ -1,6 +1,7 @@
 """`torch.nn.functional`'s convolutions. Depthwise ones on the CPU run here, and all others in PyTorch."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -69,7 +70,12 @@ def convolve(
         or (bias is not None and bias.shape != (filters,))
     ):
         return None
-    window = _window(x.shape[-rank:], weight.shape[2:], stride, padding, dilation)
+    is_usual = not torch.compiler.is_compiling() and _are_plain_sizes(
+        stride, padding, dilation, tuple(x.shape)
+    )
+    window = (_known_window if is_usual else _window)(
+        x.shape[-rank:], weight.shape[2:], stride, padding, dilation
+    )
     if window is None:
         return None
     if torch.is_autocast_enabled("cpu"):
@@ -106,6 +112,15 @@ def _are_plain(tensors: list[Tensor]) -> bool:
     return True
 
 
+def _are_plain_sizes(*options: Any) -> bool:
+    """Only these can be looked up, since Python takes 1, 1.0 and True for one key."""
+    for option in options:
+        for each in option if type(option) is tuple else (option,):
+            if type(each) is not int and type(each) is not str:
+                return False
+    return True
+
+
 def _per_axis(value: Any, rank: int, least: int) -> list[int] | None:
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     values = values * rank if len(values) == 1 else values
@@ -131,3 +146,6 @@ def _window(
             return None
         sides += [total // 2, total - total // 2]
     return [1] * (2 - rank) + steps, sides, [1] * (2 - rank) + gaps
+
+
+_known_window = lru_cache(maxsize=256)(_window)

@@ -103,7 +103,7 @@ def _register(name: str, fake: Callable[..., Any], backward: Callable[..., Any])
         if not all(type(tensor) in PLAIN_TYPES for tensor in tensors):
             return operator(*inputs)
         is_recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
-        return (eager if is_recording else compute)(*inputs)
+        return (eager if is_recording and any(each.requires_grad for each in tensors) else compute)(*inputs)
 
     return call
 

@@ -1,8 +1,8 @@
 """PyTorch's tensors as the kernels' arrays, and new ones for results."""
 
+import ctypes
 from collections.abc import Sequence
-from functools import cache
-from types import SimpleNamespace
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,12 @@ from torch import Tensor
 from dwconv.runtime.system import ask_for_huge_pages, import_whole
 
 _HUGE_BYTES = 4 << 20
+
+
+class _Memory(ctypes.Array):  # type: ignore[type-arg]
+    """All bytes from some address on. NumPy makes an array of a buffer far sooner than of a pointer."""
+
+    _type_, _length_ = ctypes.c_char, 2**56
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -46,16 +52,19 @@ def array_of(tensor: Tensor, channels_last: bool = False) -> Any:
         tensor = tensor.detach().clone()
     if not tensor.untyped_storage().nbytes():
         raise RuntimeError(f"a tensor of shape {tuple(tensor.shape)} has no memory: its storage was freed")
-    dtype = _numpy_dtype(tensor.dtype)
-    interface = {
-        "version": 3,
-        "data": (tensor.data_ptr(), False),
-        "typestr": f"u{dtype.itemsize}",
-        "shape": tuple(tensor.shape),
-        "strides": tuple([step * dtype.itemsize for step in tensor.stride()]),
-    }
-    array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype)
-    return array.transpose(0, 2, 3, 1) if channels_last else array
+    shape, dtype, strides = _layout(tensor.shape, tensor.dtype, tensor.stride(), channels_last)
+    memory: Any = _Memory.from_address(tensor.data_ptr())
+    memory.owner = tensor
+    return np.ndarray(shape, dtype, memory, 0, strides)
+
+
+@lru_cache(maxsize=1024)
+def _layout(
+    shape: Sequence[int], dtype: torch.dtype, steps: Sequence[int], channels_last: bool
+) -> tuple[Any, ...]:
+    order = (0, 2, 3, 1) if channels_last else range(len(shape))
+    strides = tuple(steps[axis] * dtype.itemsize for axis in order)
+    return tuple(shape[axis] for axis in order), _numpy_dtype(dtype), strides
 
 
 def array_to_fill(tensor: Tensor, channels_last: bool) -> Any:

@@ -77,9 +77,11 @@ def test_weights_of_another_type(dtype):
 )
 def test_an_equal_value_of_a_wrong_type_is_still_refused(name, good, bad):
     arguments = operands((1, 5, 6, 8))
-    dwconv.cpu.depthwise_conv2d(**arguments | {name: good})
+    tensors = [arguments.pop(key) for key in ("x", "weights", "bias")]
+    for _ in range(3):
+        dwconv.cpu.depthwise_conv2d(*tensors, **arguments | {name: good})
     with pytest.raises(TypeError, match=name):
-        dwconv.cpu.depthwise_conv2d(**arguments | {name: bad})
+        dwconv.cpu.depthwise_conv2d(*tensors, **arguments | {name: bad})
 
 
 def test_a_list_changed_in_place():
@@ -120,3 +122,17 @@ def test_the_environment_is_read_on_every_call(monkeypatch):
     monkeypatch.setenv("DWCONV_BACKEND", "abacus")
     with pytest.raises(ValueError, match="DWCONV_BACKEND"):
         dwconv.depthwise_conv2d(**arguments)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_calls_that_differ_in_all_but_their_shapes(layout):
+    floats, others = (operands((1, 5, 6, 37), dtype=dtype, layout=layout) for dtype in ("float32", "float16"))
+    signed, unsigned = (operands((1, 5, 6, 37), dtype=dtype, layout=layout) for dtype in ("int8", "uint8"))
+    rescaled = signed | {"x": QTensor(signed["x"].values, 2 * signed["x"].scale)}
+    strided = floats | {"weights": np.flip(floats["weights"])}
+    for arguments in (floats, others, strided, floats | {"bias": None}, floats, signed, rescaled, unsigned):
+        options = dict(arguments)
+        tensors = [options.pop(name) for name in ("x", "weights", "bias")]
+        for _ in range(4):
+            assert_correct(dwconv.cpu.depthwise_conv2d(*tensors, **options), **arguments)
+            reverse(tensors[1])
