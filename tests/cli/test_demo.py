@@ -7,6 +7,7 @@ from dwconv.cli import main
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_it_checks_and_times_every_layer_on_both_backends(capsys):
     assert main(["demo"]) == 0
     shown = capsys.readouterr().out

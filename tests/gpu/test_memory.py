@@ -55,7 +55,7 @@ def path(tmp_path_factory):
 
 
 @pytest.mark.parametrize("move", [np.asarray, dwconv.gpu.to_device], ids=["host", "device"])
-@pytest.mark.parametrize("count", [12, pytest.param(274, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [5, pytest.param(274, marks=pytest.mark.slow)])
 def test_smaller_images_take_no_more_than_the_first(device_bytes, path, move, count):
     model, reference = dwconv.load(path, "gpu"), dwconv.load(path, "reference")
     sizes = [(4 * (9 + index % 20), 4 * (9 + index // 20)) for index in range(count)]

@@ -89,7 +89,11 @@ def log_of(tmp_path, pytestconfig):
     return run
 
 
-@pytest.mark.parametrize("script", [EVERY_KERNEL, EVERY_SHARED_KERNEL], ids=["depthwise", "shared"])
+@pytest.mark.parametrize(
+    "script",
+    [pytest.param(EVERY_KERNEL, marks=pytest.mark.slow), EVERY_SHARED_KERNEL],
+    ids=["depthwise", "shared"],
+)
 def test_every_kernel_leaves_the_log_empty(log_of, script):
     assert log_of(script) == ""
 
