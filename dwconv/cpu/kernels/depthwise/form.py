@@ -125,8 +125,15 @@ class Form(NamedTuple):
         """Whether a tile takes all its segments in turn, or a segment all its tiles.
 
         With vectors shorter than a cache line, the processor's prefetch along a row does better than ours.
+        So it does for a kernel that mostly waits for its inputs.
         """
-        return self.lanes.pixels == 1 and TARGET.vector_bits < 512
+        return self.lanes.pixels == 1 and (TARGET.vector_bits < 512 or self.waits_for_inputs)
+
+    @property
+    def waits_for_inputs(self) -> bool:
+        """Whether it is a small strided window of floats, which uses each input only twice or so."""
+        slide = self.slide
+        return self.dtype == "float32" and slide.style == "unrolled" and slide.inputs > 1 and slide.ages <= 2
 
     @property
     def factors(self) -> int:

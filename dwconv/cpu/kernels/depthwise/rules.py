@@ -20,6 +20,8 @@ _MOST_INPUTS = 4
 _MOST_LOADS = 16
 """Along an unrolled segment. Memory serves more streams than this badly."""
 _PRESENCE_BITS = 63
+_STRIDED_OUTPUTS = 4
+"""A short segment reads few streams of memory at once."""
 
 
 def choose_form(stage: Depthwise) -> tuple[Arrangement, Form]:
@@ -38,6 +40,8 @@ def choose_form(stage: Depthwise) -> tuple[Arrangement, Form]:
     place, window = arrangement.slide
     if not upright:  # whose pitch would follow the image's width
         form = with_room(form, stage.in_nhwc_order(stage.x_strides, 0)[place] * window.dilation)
+    if TARGET.vector_bits == 512 and lanes.pixels == 1 and form.waits_for_inputs:
+        form = form._replace(slide=form.slide._replace(outputs=min(form.slide.outputs, _STRIDED_OUTPUTS)))
     if _gains_by_doubling(stage, form):
         form = _doubled(stage, form)
     return arrangement._replace(lanes=form.lanes), form
