@@ -253,3 +253,23 @@ def test_dead_channels_keep_their_bits_and_get_ordinary_numbers(backend, roundin
         timing.node.inputs["weights"].quant.scale.tolist()
         == np.float32([0.004, 0.004, 1e-6, 0.004, 0.004]).tolist()
     )
+
+
+def test_a_shuffle_of_channels_stays_in_nhwc(backend):
+    def build(graph, x):
+        y = graph.reshape(graph.conv2d(x, random(12, 4, 1, 1), layout="NCHW"), (2, 3, 4, 5, 6))
+        y = graph.reshape(graph.transpose(y, (0, 2, 1, 3, 4)), (2, 12, 5, 6))
+        return graph.conv2d(y, random(4, 12, 1, 1), layout="NCHW")
+
+    assert operators_run(build, random(2, 4, 5, 6), backend) == ["transpose", "conv2d"] * 2 + ["transpose"]
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 4, 30), (1, 20, 6), (4, 5, 1, 2, 3, 1), (1, 1, 2, 2, 30), (120,), (6, 20), (1, 4, 5, 6)]
+)
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (3, 2, 1, 0), (2, 0, 3, 1)])
+def test_a_reshape_after_a_transpose(shape, order):
+    x = random(1, 4, 5, 6).transpose(np.argsort(order))
+    assert "activation" in operators_run(
+        lambda graph, x: graph.activation(graph.reshape(graph.transpose(x, order), shape), "tanh"), x
+    )

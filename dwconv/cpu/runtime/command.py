@@ -23,6 +23,9 @@ from dwconv.runtime.threads import MAX_THREADS
 MAX_BUFFERS = 9
 _CYCLES_PER_THREAD = 4000
 """With less to do, a thread costs more than it saves."""
+_MEETING_CYCLES, _MOVING_CYCLES = 2000, 4000
+_SHORT_PLAN = 4
+"""In commands."""
 
 
 def useful_threads(cycles: float) -> int:
@@ -68,6 +71,21 @@ class Command:
         self.record = np.array([*head, *map(word_of, job)], I64)
         self.kernel, self.job = (kernel, form), job
         """The job keeps alive what the record points to."""
+
+
+def threads_that_pay(commands: Sequence[Command]) -> int:
+    """For a whole plan. Its data changes cores wherever one command has other threads than the one before."""
+    most = max((command.threads for command in commands), default=1)
+    if len(commands) <= _SHORT_PLAN:
+        return most
+    cycles, useful = np.array([(command.cycles, command.threads) for command in commands]).T
+
+    def cost(limit: int) -> float:
+        counts = np.minimum(useful, limit)
+        meeting = (counts > 1) * (_MEETING_CYCLES + _CYCLES_PER_THREAD / 16 * counts)
+        return float(np.sum(cycles / counts + meeting) + _MOVING_CYCLES * np.count_nonzero(np.diff(counts)))
+
+    return min([*(2**power for power in range((most - 1).bit_length())), most], key=cost)
 
 
 def make_runnable(commands: Iterable[Command]) -> None:

@@ -17,7 +17,7 @@ from dwconv.cpu.codegen.code import Code
 from dwconv.cpu.codegen.memory import load, load_record, store
 from dwconv.cpu.codegen.values import I32, I64, U8, Value, at_most
 from dwconv.cpu.runtime import objects
-from dwconv.cpu.runtime.command import ENTRY_WORDS, Command, Run, make_runnable, word_of
+from dwconv.cpu.runtime.command import ENTRY_WORDS, Command, Run, make_runnable, threads_that_pay, word_of
 from dwconv.cpu.runtime.pool import POOL, PoolCode
 from dwconv.ir.buffers import Buffer
 from dwconv.runtime import threads
@@ -88,7 +88,7 @@ class Listing:
     def __init__(self, plan: Plan, layouts: Sequence[Layout] = (), in_place: bool = False) -> None:
         make_runnable(plan.commands)
         self.plan, self.layouts = plan, layouts
-        self.threads: int = max((command.threads for command in plan.commands), default=1)
+        self.threads: int = threads_that_pay(plan.commands)
         self._scratch = {
             (each.threads, each.scratch_bytes)
             for each in plan.commands

@@ -3,6 +3,9 @@
 A transpose is only noted, and made where some node needs that very order. So most of them cancel.
 """
 
+import math
+from itertools import accumulate, pairwise
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -36,6 +39,8 @@ class _Turner:
             value, held = self._stored(node.inputs["x"])
             self._held[node.output] = value, tuple(held[axis] for axis in node.options["order"])
             return
+        if node.operator == "reshape" and self._follows_reshape(node):
+            return
         inputs, options, order = dict(node.inputs), dict(node.options), self._order_for(node)
         if node.traits.layout == "channels last":
             inputs["weights"] = _channels_last_weights(node)
@@ -48,6 +53,23 @@ class _Turner:
             options, result = _turned(node, options, order)
         self.nodes.append(make_node(node.index, node.operator, inputs, options, node.output.name))
         self._held[node.output] = self.nodes[-1].output, result
+
+    def _follows_reshape(self, node: Node) -> bool:
+        """Splits and merges axes where they lie, as a shuffle of channels does, to spare a transpose."""
+        x, shape = node.inputs["x"], node.output.shape
+        if x.data is not None or not x.nbytes or not x.shape or not shape:
+            return False
+        held, groups = self._stored(x)[1], _matching_axes(x.shape, shape)
+        groups.sort(key=lambda group: max(held[axis] for axis in group[0]))
+        old, new = (tuple(axis for group in groups for axis in group[side]) for side in (0, 1))
+        if old == _plain(x) or sum(math.prod(shape[axis] for axis in group[1]) > 1 for group in groups) < 2:
+            return False
+        options = {"shape": tuple(shape[axis] for axis in new)}
+        self.nodes.append(
+            make_node(node.index, "reshape", {"x": self.in_order(x, old)}, options, node.output.name)
+        )
+        self._held[node.output] = self.nodes[-1].output, _inverse(new)
+        return True
 
     def in_order(self, old: Value, wanted: Order) -> Value:
         """old.transpose(wanted). A constant gets any leading axes that it lacks."""
@@ -86,6 +108,18 @@ class _Turner:
         if takes_any_order and all(len(order) == rank for order in orders):
             return next((order for order in orders if order != tuple(range(rank))), None)
         return None
+
+
+def _matching_axes(old: tuple[int, ...], new: tuple[int, ...]) -> list[tuple[range, range]]:
+    """The shortest runs of axes in two shapes that hold the same elements. Neither is empty."""
+    ends = [
+        {size: end for end, size in reversed(list(enumerate(accumulate(shape, mul), 1)))}
+        for shape in (old, new)
+    ]
+    cuts = [(ends[0][size], ends[1][size]) for size in sorted(ends[0].keys() & ends[1].keys())]
+    return [
+        (range(a, c), range(b, d)) for (a, b), (c, d) in pairwise([(0, 0), *cuts[:-1], (len(old), len(new))])
+    ]
 
 
 def _plain(value: Value) -> Order:
