@@ -14,7 +14,7 @@ from dwconv.gpu.kernels.lowering import commands_of, traits_of
 from dwconv.gpu.runtime import arrays, transfer
 from dwconv.gpu.runtime.device import Device
 from dwconv.gpu.runtime.executor import Executor, Listing
-from dwconv.gpu.runtime.opencl import cl_array
+from dwconv.gpu.runtime.opencl import cl_array, cl_tools
 from dwconv.gpu.runtime.stream import Stream, default_stream, stream_for, stream_of
 from dwconv.gpu.tuning import tuning_file
 from dwconv.ir.buffers import Constants
@@ -43,7 +43,11 @@ class Runner:
             device = stream_of("x", example).device
             if spec.takes_views and example.size and self._takes(example):
                 views[1] = example.strides, arrays.locate(example)[2]
-        self.kernel = self._executor(spec, device, tuple(views)).plan.kernels
+        self._first = self._executor(spec, device, tuple(views))
+        self.kernel = self._first.plan.kernels
+        is_whole = spec is self._spec and views == [(self._dense[0], 0), (self._dense[1], 0)]
+        self._usual = (device, self._dense, 0, 0) if is_whole else None
+        """The device, strides and offsets with which two arrays from a pool need no further checks."""
 
     def try_run(self, *ends: Any) -> bool:
         """Spares device arrays on one queue the general checks, which take as long as the launch."""
@@ -52,7 +56,18 @@ class Runner:
             is_ours = type(array) is cl_array.Array and array.queue is queue
             if not (is_ours and array.shape == info.shape and array.dtype == info.dtype and array.size):
                 return False
-        return queue is not None and not _fork.is_cut_off and self._launch(stream_for(queue), ends)
+        if queue is None or _fork.is_cut_off:
+            return False
+        stream, y, x = stream_for(queue), ends[0], ends[-1]
+        is_usual = (
+            type(y.base_data) is type(x.base_data) is cl_tools.PooledBuffer
+            and y.base_data is not x.base_data
+            and (stream.device, [y.strides, x.strides], y.offset, x.offset) == self._usual
+        )
+        if not is_usual:
+            return self._launch(stream, ends)
+        self._first.run(stream, y, x)
+        return True
 
     def run(self, out: Array | None, *inputs: Array) -> Array:
         _fork.check()
