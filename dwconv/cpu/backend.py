@@ -8,7 +8,7 @@ from dwconv.cpu.kernels.chain.links import link_of
 from dwconv.cpu.kernels.chain.rules import cost_of
 from dwconv.cpu.kernels.lowering import commands_of
 from dwconv.cpu.runner import Runner, function_runner
-from dwconv.cpu.runtime.command import Command
+from dwconv.cpu.runtime.command import Command, threads_that_pay
 from dwconv.cpu.runtime.executor import Executor, Listing
 from dwconv.ir.buffers import Constants
 from dwconv.ops.spec import Spec
@@ -21,7 +21,7 @@ __all__ = ["Runner", "function_runner", "place_for"]
 
 
 class _Cpu(Host):
-    chaining = SimpleNamespace(link_of=link_of, cost_of=cost_of)
+    chaining = SimpleNamespace(link_of=link_of, cost_of=cost_of, threads_that_pay=threads_that_pay)
 
     def commands(self, spec: Spec, constants: Constants) -> list[Command]:
         return commands_of(spec, spec.buffers)

@@ -32,9 +32,10 @@ class Compiled:
     def __init__(self, flow: Flow, backend: str, place: Place, arenas: Arenas, threads: int) -> None:
         self.outputs: dict[str, TensorInfo] = {name: value.info for name, value in flow.outputs.items()}
         self._place, self.threads = place, threads
-        if place.chaining is not None:
-            flow = join_in_place(with_chains(fold_residuals(flow), place.chaining, threads))
-        self.plan, constants, _ = _lowered(flow, backend, place)
+        self.plan, constants, _ = _lowered(_fused(flow, place, threads), backend, place)
+        if threads > 1 and place.chaining and place.chaining.threads_that_pay(self.plan.commands) == 1:
+            # Bands that were cut for several threads only slow one down.
+            self.plan, constants, _ = _lowered(_fused(flow, place, 1), backend, place)
         self._executor = place.executor(self.plan, constants, arenas)
 
     def run(self, inputs: Sequence[Array], to_host: bool) -> list[Array]:
@@ -49,8 +50,7 @@ def profile(
     flow: Flow, backend: str, place: Place, arenas: Arenas, inputs: Sequence[Array], runs: int
 ) -> list[Timing]:
     """Each node's median, outside any chain. They run in order, so the caches hold what they would."""
-    flow = flow if place.chaining is None else join_in_place(fold_residuals(flow))
-    plan, constants, parts = _lowered(flow, backend, place)
+    plan, constants, parts = _lowered(_fused(flow, place, None), backend, place)
     ends = [*(place.empty(value.info) for value in flow.outputs.values()), *map(place.receive, inputs)]
     # The whole plan runs first, so that no part finds the arena too small and replaces it.
     place.executor(plan, constants, arenas).run(*ends)
@@ -67,6 +67,14 @@ def profile(
         Timing(node, plan.only(part).kernels, statistics.median(taken) * 1e6)
         for (node, part), taken in zip(parts.items(), times, strict=True)
     ]
+
+
+def _fused(flow: Flow, place: Place, threads: int | None) -> Flow:
+    """With what only some places fuse. Without `threads` it has no chains."""
+    if place.chaining is None:
+        return flow
+    flow = fold_residuals(flow)
+    return join_in_place(flow if threads is None else with_chains(flow, place.chaining, threads))
 
 
 def _lowered(flow: Flow, backend: str, place: Place) -> tuple[Plan, tuple[Any, ...], dict[Node, slice]]:

@@ -47,6 +47,8 @@ class Chaining(Protocol):
     def cost_of(self, links: Sequence[Any], threads: int) -> int | None:
         """In bytes, where an operator alone costs those of its result. None if they are better apart."""
 
+    def threads_that_pay(self, commands: Sequence[Any]) -> int: ...
+
 
 class Place(Protocol):
     """Where a model's tensors lie and its plan runs: the host, or one queue of a device."""

@@ -6,6 +6,7 @@ import pytest
 import dwconv
 from dwconv import QTensor, TensorInfo
 from dwconv.cpu.kernels.chain import rules
+from dwconv.cpu.runtime import command
 from dwconv.graph import Graph
 from dwconv.runtime import threads as thread_limit
 from tests.data import random_bytes
@@ -136,6 +137,7 @@ def threads(monkeypatch):
 def test_a_block(block, dtype, shape, threads, monkeypatch):
     monkeypatch.setattr(rules, "_BAND_BYTES", 4096)
     monkeypatch.setattr(rules, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(command, "_CYCLES_PER_THREAD", 1)
     blocks = Blocks(dtype, shape)
     y = getattr(blocks, block)()
     model, inputs = blocks.graph.compile(y, "cpu"), {"x": blocks.values}
@@ -164,3 +166,15 @@ def test_residuals_and_concatenations_take_no_pass_of_their_own(block, copies):
     model = blocks.graph.compile(getattr(blocks, block)(), "cpu")
     kernels = [timing.kernel for timing in model.profile({"x": blocks.values}, runs=1)]
     assert sum("map_copy" in kernel or "map_add" in kernel for kernel in kernels) == copies
+
+
+def test_a_model_of_small_steps_stays_on_one_thread(threads):
+    blocks = Blocks("float32", (1, 12, 12, 64))
+    y = blocks.x
+    for _ in range(6):
+        y = blocks.graph.softmax(blocks.graph.mean(blocks.depthwise(y), (3,), keepdims=True))
+        y = blocks.graph.add(y, blocks.x)
+    model = blocks.graph.compile(y, "cpu")
+    threads(4)
+    model(blocks.values)
+    assert command.threads_that_pay(model._usual.plan.commands) == 1

@@ -23,7 +23,7 @@ from dwconv.runtime.threads import MAX_THREADS
 MAX_BUFFERS = 9
 _CYCLES_PER_THREAD = 4000
 """With less to do, a thread costs more than it saves."""
-_MEETING_CYCLES, _MOVING_CYCLES = 2000, 4000
+_MEETING_CYCLES, _MOVING_CYCLES = 2000, 8000
 _SHORT_PLAN = 4
 """In commands."""
 

@@ -31,7 +31,7 @@ def write_kernel(tasks: Task, form: Form) -> None:
     call, first_task, end_task = Call(code, form, job, packed, x), tasks.first, tasks.end
     backward = walks_backward(x, y) & form.crowded
     direction = where(backward, code.constant(-1), 1)
-    sweeps_rows = lookahead.is_on(job.lookahead) | form.sweeps_rows
+    sweeps_rows = lookahead.is_on(job.lookahead) | (job.is_large > 0) | form.sweeps_rows
     inner_count = where(sweeps_rows, job.segments, job.tiles)
     outer_count = where(sweeps_rows, job.tiles, job.segments)
     task = code.variable(first_task)

@@ -19,6 +19,7 @@ from dwconv.cpu.runtime.command import useful_threads
 from dwconv.cpu.runtime.executor import Layout
 from dwconv.ir.depthwise import Depthwise
 
+_LARGE_BYTES = 5 << 19
 _PIECE = 4096
 """Outputs of a long axis that one table describes. It is reused along the interior."""
 
@@ -56,6 +57,8 @@ class Job(NamedTuple):
     tile_bytes: Any
     lookahead: Any
     """Its pieces are the blocks of an image's tasks. While it is on, tiles sweep rows."""
+    is_large: Any
+    """Then they do so too, since the processor prefetches along rows what no core's cache holds."""
 
 
 def schedule(
@@ -120,6 +123,7 @@ def schedule(
             tile_table=at[4],
             tile_bytes=8 * tiles.shape[1],
             lookahead=at[5],
+            is_large=form.lanes.pixels == 1 and stage.input._nbytes + stage.output._nbytes > _LARGE_BYTES,
         )
         jobs.append(job)
     return jobs
