@@ -48,5 +48,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(folder)
         # On PoCL, a real model spends many seconds on building its kernels.
         backends = getattr(getattr(item, "callspec", None), "params", {}).values()
-        if "models" in item.fixturenames and "gpu" in backends and "0.25" not in item.name:
+        has_real_model = "models" in item.fixturenames and "0.25" not in item.name
+        if (has_real_model or item.get_closest_marker("slow_on_gpu")) and "gpu" in backends:
             item.add_marker("slow")

@@ -123,6 +123,7 @@ def test_a_pickle_holds_nothing_from_a_run(compiled_backend, name):
 
 
 @each_network
+@pytest.mark.slow_on_gpu
 def test_threads_race_for_the_first_run(compiled_backend, name):
     network, inputs, expected = used(name, compiled_backend)
     # Unlike an executor's, these threads are not waited for after a timeout.
@@ -131,6 +132,7 @@ def test_threads_race_for_the_first_run(compiled_backend, name):
 
 
 @each_network
+@pytest.mark.slow_on_gpu
 def test_spawned_workers_agree(compiled_backend, spawned, name):
     network, inputs, expected = used(name, compiled_backend)
     assert_all_identical(spread(spawned, network, inputs), expected)

@@ -26,7 +26,7 @@ def multipliers(count):
     return np.float32([*random, *simple, *np.nextafter(simple, 0), *np.nextafter(simple, 9)])
 
 
-@pytest.mark.parametrize("activation", [None, "relu"])
+@pytest.mark.parametrize("activation", [None, pytest.param("relu", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_one_multiplier_for_each_channel(rounding, activation):
     scales = multipliers(200)

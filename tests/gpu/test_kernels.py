@@ -52,6 +52,7 @@ def test_one_layer_shares_its_builds_among_sizes(queue, device):
 @pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (13, 13)])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 @pytest.mark.parametrize(("layout", "most"), [("NHWC", 5), ("NCHW", 14)])
+@pytest.mark.slow
 def test_a_gpu_needs_few_programs_for_any_number_of_sizes(queue, device, layout, most, dtype, kernel):
     programs = set()
     with posing_as_gpu(queue):

@@ -160,6 +160,7 @@ WINDOWS = [
 @pytest.mark.parametrize(
     ("dtype", "layout", "shape"), [("float16", "NCHW", (1, 6, 13, 24)), ("int8", "NHWC", (2, 13, 23, 8))]
 )
+@pytest.mark.slow
 def test_tiles_of_a_window_on_a_busy_device(queue, device, name, options, dtype, layout, shape, monkeypatch):
     monkeypatch.setattr(device, "compute_units", 0)
     check_operator(queue, Case(name, dtype, [shape], options | {"layout": layout}))

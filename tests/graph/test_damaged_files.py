@@ -48,6 +48,7 @@ def loads_and_runs(path, backend):
     return True
 
 
+@pytest.mark.slow
 def test_mutations_load_or_are_refused(path):
     content, rng, outcomes = path.read_bytes(), np.random.default_rng(0), []
     for _ in range(1000):

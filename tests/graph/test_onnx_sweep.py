@@ -44,6 +44,7 @@ def runs(case, path, variables):
     return True
 
 
+@pytest.mark.slow
 def test_each_case_is_right_or_refused(tmp_path):
     from onnx.backend.test.case.node import collect_testcases
 

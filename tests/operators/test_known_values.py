@@ -92,6 +92,7 @@ def test_fully_connected_sums_near_ties(compiled_backend, dtype):
 
 @pytest.mark.parametrize("rounding", ["tflite", "tflite-single", "onnx"])
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
+@pytest.mark.slow_on_gpu
 def test_arithmetic_on_every_pair_of_bytes(compiled_backend, name, rounding):
     rng, every = np.random.default_rng(0), np.arange(256, dtype=np.uint8)
     for scales in [
@@ -198,6 +199,7 @@ def test_accumulators_with_scales_that_are_equal_in_float32_stay_apart(on):
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 @pytest.mark.parametrize(("dtype", "rounding"), [("uint8", "tflite"), ("int8", "tflite"), ("int8", "onnx")])
+@pytest.mark.slow_on_gpu
 def test_means_over_powers_of_two_are_exact(compiled_backend, dtype, rounding, layout):
     """A scale of 1/8 makes the reference's float64 exact too, at ties."""
     random = tensor(np.random.default_rng(0), (1, 16, 16, 16), dtype).values

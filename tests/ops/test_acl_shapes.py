@@ -21,6 +21,7 @@ def cases():
 
 
 @pytest.mark.parametrize(("row", "dtype", "layout"), list(cases()))
+@pytest.mark.slow_on_gpu
 def test_shape(compiled_backend, row, dtype, layout):
     window = {"stride": row[6:8], "dilation": row[8:10], "padding": (row[10:12], row[12:14])}
     check(compiled_backend, **operands(row[:4], row[4:6], dtype, layout=layout, ceil_mode=row[14], **window))

@@ -61,6 +61,7 @@ def test_any_gradient(compiled_backend, case):
         "one row from three",
     ],
 )
+@pytest.mark.slow_on_gpu
 def test_gradients_of_many_parts(compiled_backend, layout, shape, kernel, options):
     check(compiled_backend, *operands(shape, kernel, layout=layout, **options))
 

@@ -47,6 +47,7 @@ def assert_as_litert(ours, name, inputs, options=None, constants=()):
 @many
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
 @given(seeds, clamps, st.sampled_from([1, 0.03, 1e-4]))
+@pytest.mark.slow_on_gpu
 def test_arithmetic_on_every_pair_of_bytes(dtype, name, seed, activation, ratio):
     (a, b), options = Case(name, dtype, [(), ()], seed=seed).arguments()
     every = np.arange(256, dtype=np.uint8).view(dtype)
