@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 
 import dwconv
 from dwconv.graph.importers.onnx_file import _TRANSLATIONS
