@@ -76,7 +76,7 @@ class Runner:
         """With `held`, each run packs the weights and the bias of these layouts, which follow its inputs."""
         self._spec, self._constants, self._held = spec, constants, held
         self._usual = usual = self._lowered_for(None, example)
-        self._executor = Executor(usual.listing, self._packed(usual))
+        self._executor = Executor(usual.listing, self._packed(usual), keeps_arena=not held)
         self.kernel, self.try_run = usual.kernel, self._executor.try_run
         self.new_result = _maker_of_results(usual)
 

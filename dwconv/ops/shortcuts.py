@@ -99,15 +99,16 @@ class _Repeat:
 def _changes(given: Weights) -> tuple[_Change | None, _Change | None]:
     """What the weights and the bias need before they are packed. Only an odd dtype takes a copy."""
     dtype, weights = sum_dtype(given.x), given.weights.array()
-    arranged = given.arrange(weights)
+    in_order = given.arrange  # What is returned must not keep the caller's arrays alive.
+    arranged = in_order(weights)
 
     def is_readable(array: NDArray[Any]) -> bool:
         return is_float(array.dtype) and array.itemsize <= 8 if dtype.kind == "f" else array.dtype == dtype
 
     def cast(values: NDArray[Any]) -> NDArray[Any]:
-        return given.arrange(values).astype(dtype)
+        return in_order(values).astype(dtype)
 
-    arrange: _Change | None = given.arrange
+    arrange: _Change | None = in_order
     if dtype.kind == "f" and not is_readable(weights):
         arrange = cast
     elif arranged.__array_interface__ == weights.__array_interface__:

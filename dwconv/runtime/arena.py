@@ -35,6 +35,13 @@ class Arenas(list[list[Array]]):
         return [allocate(max(pair)) for pair in zip_longest(held, sizes, fillvalue=0)]
 
 
+class PassingArenas(Arenas):
+    """Each is freed after its run."""
+
+    def append(self, pieces: list[Array]) -> None:
+        pass
+
+
 @dataclass(eq=False)
 class Block:
     """It is in use from command `first` to command `last`, both included."""

@@ -178,3 +178,11 @@ def test_a_model_of_small_steps_stays_on_one_thread(threads):
     threads(4)
     model(blocks.values)
     assert command.threads_that_pay(model._usual.plan.commands) == 1
+
+
+def test_a_batch_of_small_images_is_not_cut(threads):
+    blocks = Blocks("float32", (4096, 1, 1, 64))
+    model = blocks.graph.compile(blocks.dense(blocks.dense(blocks.x, 128), 8), "cpu")
+    threads(2)
+    model(blocks.values)
+    assert len(model._usual.plan.commands) == 2

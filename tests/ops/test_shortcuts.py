@@ -1,5 +1,8 @@
 """A function remembers what its arguments led to, but never their values."""
 
+import tracemalloc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -136,3 +139,18 @@ def test_calls_that_differ_in_all_but_their_shapes(layout):
         for _ in range(4):
             assert_correct(dwconv.cpu.depthwise_conv2d(*tensors, **options), **arguments)
             reverse(tensors[1])
+
+
+def test_a_function_keeps_neither_its_weights_nor_a_large_arena():
+    x, weights = np.ones((9, 4096), "f4"), np.ones((2304, 4096), "i1")
+    dwconv.cpu.fully_connected(x[:, :64], weights[:64, :64])  # This compiles.
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            assert dwconv.cpu.fully_connected(x, weights)[8, -1] == 4096
+        assert tracemalloc.get_traced_memory()[0] < 8 << 20
+    finally:
+        tracemalloc.stop()
+    watched = weakref.ref(weights)
+    del weights
+    assert watched() is None

@@ -21,7 +21,7 @@ from dwconv.cpu.runtime.command import ENTRY_WORDS, Command, Run, make_runnable,
 from dwconv.cpu.runtime.pool import POOL, PoolCode
 from dwconv.ir.buffers import Buffer
 from dwconv.runtime import threads
-from dwconv.runtime.arena import Arenas
+from dwconv.runtime.arena import Arenas, PassingArenas
 from dwconv.runtime.host import allocate
 from dwconv.runtime.plan import Plan, plan_of
 from dwconv.runtime.system import python_function
@@ -136,15 +136,23 @@ def _edges_of_legs(commands: Sequence[Command]) -> list[int]:
 
 
 class Executor:
-    """A listing with its packed constants. Without `arenas`, it shares those of other operators."""
+    """A listing with its packed constants. Without `arenas`, it shares those of other operators.
 
-    def __init__(self, listing: Listing, constants: Sequence[Any] = (), arenas: Arenas | None = None) -> None:
+    An arena that is too large to share is its own, and lasts if it `keeps_arena`.
+    """
+
+    def __init__(
+        self,
+        listing: Listing,
+        constants: Sequence[Any] = (),
+        arenas: Arenas | None = None,
+        keeps_arena: bool = True,
+    ) -> None:
         # The list only grows, since another thread may be running any of its variants.
         self._variants = [(listing.record, tuple(constants), listing)]
         self._largest = [listing]
-        self._in_arena = partial(
-            _in_arena, self._largest, Arenas() if arenas is None else arenas, arenas is None
-        )
+        own = arenas if arenas is not None else Arenas() if keeps_arena else PassingArenas()
+        self._in_arena = partial(_in_arena, self._largest, own, arenas is None)
         self.try_run = self._native(np.ndarray)
         """Takes any objects as the ends. If they fit it runs, and it says whether it did."""
 

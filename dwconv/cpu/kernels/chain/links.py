@@ -55,6 +55,8 @@ def buffers_of(stage: Cuttable) -> list[Buffer]:
 
 def link_of(spec: Spec, buffers: Sequence[Buffer]) -> Link | None:
     """If the operator can be cut into rows."""
+    if not all(buffer.size for buffer in buffers):
+        return None
     shape = spec.output.shape
     stages = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
     if len(stages) == 1 and isinstance(stage := without_dead_taps(stages[0]), (Depthwise, Gemm)):

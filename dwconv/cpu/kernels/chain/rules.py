@@ -14,6 +14,8 @@ _CACHED_BYTES = 1024 << 10
 """One thread gains nothing from cutting fewer inner bytes than these."""
 _FEWEST_PIXELS = 24
 """With fewer in a band, a product waits for its weights."""
+_SMALLEST_IMAGE = 96
+"""In pixels. A band lies within one image, so a batch of smaller ones does better as a whole."""
 _MOST_WORK = 1.3
 """The busiest thread may compute so many times its even share of any tensor."""
 
@@ -23,10 +25,14 @@ def bands_of(links: Sequence[Link], threads: int) -> list[range] | None:
     height, images, inner = links[-1].height, links[-1].images, links[:-1]
     targets = {buffers_of(stage)[0] for link in links for stage in link.stages}
     inputs = {source for link in links for source in link.sources} - targets
-    weighted = sum(isinstance(stage, (Depthwise, Gemm)) for link in links for stage in link.stages)
+    weighted = sum(map(_has_weights, links))
     if not fit_together(links) or len(inputs) + weighted + 2 > MAX_BUFFERS:
         return None
-    shares, whole_bytes = -(-threads // images), sum(link.result.nbytes for link in inner)
+    if images > 1 and min(_pixels(link) for link in links if _has_weights(link)) < _SMALLEST_IMAGE:
+        return None
+    whole_bytes = sum(link.result.nbytes for link in inner)
+    # Each image is cut into so many shares that they go evenly among the threads.
+    shares = next(n for n in range(1, threads + 1) if -(images * n) % threads <= images * n / 8)
     if threads == 1 and whole_bytes <= _CACHED_BYTES:
         return None
     most_bands = height
@@ -56,8 +62,14 @@ def _busiest(links: Sequence[Link], unit: int, shares: int) -> float:
     return shares * max(len(rows) / link.height for link, rows in zip(links, needed, strict=True))
 
 
+def _has_weights(link: Link) -> bool:
+    return any(isinstance(stage, (Depthwise, Gemm)) for stage in link.stages)
+
+
 def _pixels(link: Link) -> int:
-    return link.height * min(stage.columns.out for stage in link.stages if isinstance(stage, Gemm))
+    return link.height * min(
+        stage.columns.out for stage in link.stages if isinstance(stage, (Depthwise, Gemm))
+    )
 
 
 def cost_of(links: Sequence[Link], threads: int) -> int | None:
