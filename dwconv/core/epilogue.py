@@ -94,7 +94,7 @@ def requantization(
 def scaled_by(epilogue: Epilogue, multiplier: Any, rule: Rule | None = None) -> Requantization:
     """The requantization with one multiplier or one for each channel, by `rule` or else the profile's."""
     activation, target = epilogue.activation, epilogue.target
-    multiplier = np.minimum(np.atleast_1d(np.float64(multiplier)), MAX_MULTIPLIER)
+    multiplier = np.minimum(np.atleast_1d(np.asarray(multiplier, np.float64)), MAX_MULTIPLIER)
     mantissa, exponent = fixed_point(multiplier)
     low, high = INTEGER_RANGES[epilogue.dtype]
     table = None
