@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
     if argv is None:
         argv = sys.argv[1:]
-        # This process is ours and short. Searching all that it imports for garbage takes a fifth of its time.
+        # This process is ours and short. Searching all that it imports for garbage would only slow it down.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     names = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -128,6 +129,10 @@ class Flow(NamedTuple):
     inputs: dict[str, Value]
     nodes: list[Node]
     outputs: dict[str, Value]
+
+    def reads(self) -> Counter[Value]:
+        """How often each tensor is read, by a node or as an output."""
+        return Counter([*self.outputs.values(), *(value for node in self.nodes for value in node.operands)])
 
     def pruned(self) -> "Flow":
         needed, kept = set(self.outputs.values()), []

@@ -46,7 +46,7 @@ def exp(x: Value) -> Value:
 
 
 def one_plus_exp(x: Value) -> Value:
-    """For the logistic function. In float32 it is within 5e-7, and takes a third less time than `exp`."""
+    """For the logistic function. In float32 it takes a shorter polynomial than `exp` does."""
     if x.dtype != F32:
         return 1 + exp(x)
     power, whole, x = _split_power(x)

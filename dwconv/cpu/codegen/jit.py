@@ -48,7 +48,7 @@ def native(emit: Emitter, key: Hashable = None) -> Native:
 
 
 def compile_all(kernels: Iterable[tuple[Emitter, Hashable]]) -> None:
-    """Has `native` ready for each. If many are missing from the disk, other processes help."""
+    """Compiles those that are not on the disk yet. If there are many, other processes help."""
     missing = [each for each in dict.fromkeys(kernels) if each not in _compiled and not _is_saved(*each)]
     if not missing:
         return

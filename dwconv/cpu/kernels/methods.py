@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from dwconv.cpu.codegen.values import F32, lanes_of
+from dwconv.cpu.kernels.gemm.form import SHORT_TAP
 from dwconv.ops.convolution import ConvolutionSpec
 
-_SHORT_TAP = 16
-"""With fewer channels than this, following a table costs more than gathering the windows."""
 _DEEP = 128
 """With more channels, the error of F(4, 3) comes near 1e-5 of the largest result."""
 
@@ -18,7 +17,7 @@ def with_method(spec: ConvolutionSpec) -> ConvolutionSpec:
     if _suits_winograd(winograd):
         return winograd
     taps = spec.windows[0].kernel * spec.windows[1].kernel
-    is_direct = taps > 1 and spec.image.channels // spec.groups >= _SHORT_TAP
+    is_direct = taps > 1 and spec.image.channels // spec.groups >= SHORT_TAP
     return replace(spec, method="direct" if is_direct else "gemm")
 
 

@@ -1,6 +1,5 @@
 """Folds padding, dilation, batch norm and activations into convolutions."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,9 +20,7 @@ class _Makers:
 
     def __init__(self, flow: Flow) -> None:
         self.nodes: dict[Value, Node] = {}
-        self._reads = Counter(
-            [*flow.outputs.values(), *(value for node in flow.nodes for value in node.operands)]
-        )
+        self._reads = flow.reads()
 
     def of(self, value: Value, operator: str | None = None, reads: int | None = 1) -> Node | None:
         """Only if the tensor is read so often, since any other reader would have it computed twice."""

@@ -1,7 +1,6 @@
 """Has nodes write straight into the concatenation that is their only reader."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 
 from dwconv.graph.nodes import Flow, Node, Value
@@ -13,7 +12,7 @@ from dwconv.ops.spec import Spec
 
 def join_in_place(flow: Flow) -> Flow:
     """Any node can fill one run of the result, and a 1x1 convolution some channels of every pixel."""
-    reads = Counter([*flow.outputs.values(), *(value for node in flow.nodes for value in node.operands)])
+    reads = flow.reads()
     makers = {node.output: node for node in flow.nodes}
 
     def maker_of(value: Value) -> Node | None:

@@ -1,6 +1,5 @@
 """Folds the sum of a 1x1 convolution and another tensor into the convolution, for a place that has that."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from dwconv.ops.convolution import ConvolutionSpec
 
 def fold_residuals(flow: Flow) -> Flow:
     """For an optimized graph. The sums are rounded as before, so no result changes."""
-    reads = Counter([*flow.outputs.values(), *(value for node in flow.nodes for value in node.operands)])
+    reads = flow.reads()
     makers: dict[Value, Node] = {}
     for node in flow.nodes:
         is_sum = node.operator == "add" and all(value.info == node.output.info for value in node.operands)

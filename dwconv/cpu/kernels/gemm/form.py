@@ -16,8 +16,10 @@ FIRST_LEVEL = 24 << 10
 _MOST_ROWS = 8
 """Each takes a general register."""
 _MOST_VECTORS = 5
-_SHORT_TAP, _LONG_ROW = 16, 24
-"""Gathering windows of so few channels costs more than the product. Short rows fill few tiles."""
+SHORT_TAP = 16
+"""With fewer channels than this, following a table costs more than copying the windows or their lines."""
+_LONG_ROW = 24
+"""A shorter row of outputs fills too few tiles to be read in lines."""
 
 
 class Form(NamedTuple):
@@ -132,7 +134,7 @@ def _has_long_lines(stage: Gemm, form: Form) -> bool:
     is_run = (
         stage.groups == columns.dilation == 1 and columns.kernel > 1 and columns.kernel * stage.depth >= 4
     )
-    return is_run and stage.depth < _SHORT_TAP and columns.out >= _LONG_ROW and not can_fold
+    return is_run and stage.depth < SHORT_TAP and columns.out >= _LONG_ROW and not can_fold
 
 
 def folded(form: Form, stage: Gemm) -> Form:
