@@ -64,9 +64,9 @@ class _Queue:
     def empty(self, info: TensorInfo) -> Array:
         return self.stream.empty(info.shape, info.dtype)
 
-    def receive(self, array: Array) -> Array:
+    def receive(self, array: Array, is_lent: bool = False) -> Array:
         if not isinstance(array, cl_array.Array):
-            return transfer.upload(self.stream, array)
+            return transfer.upload(self.stream, array, is_lent)
         if array.context != self.stream.queue.context:
             raise ArgumentValueError("the inputs must be in one OpenCL context, got one in another")
         if not array.size:

@@ -40,8 +40,13 @@ class Compiled:
         """The outputs in order. Any number of threads may call this at once."""
         place = self._place
         outputs = list(map(place.empty, self.outputs.values()))
-        self._executor.run(*outputs, *map(place.receive, inputs))
-        return list(map(place.to_host, outputs)) if to_host else outputs
+        if not to_host:
+            self._executor.run(*outputs, *map(place.receive, inputs))
+            return outputs
+        # The inputs travel while the kernels are launched, and have arrived when the results are back.
+        received = [place.receive(array, is_lent=True) for array in inputs]
+        self._executor.run(*outputs, *received)
+        return list(map(place.to_host, outputs))
 
 
 def profile(

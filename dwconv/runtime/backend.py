@@ -74,8 +74,11 @@ class Place(Protocol):
 
     def empty(self, info: TensorInfo) -> Array: ...
 
-    def receive(self, array: Array) -> Array:
-        """The array itself if an executor can read it, or else a copy."""
+    def receive(self, array: Array, is_lent: bool = False) -> Array:
+        """The array itself if an executor can read it, or else a copy.
+
+        A lent array may still be read after the call, so the caller must wait for work that uses the copy.
+        """
 
     def to_host(self, array: Array) -> NDArray[Any]: ...
 

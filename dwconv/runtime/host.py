@@ -25,7 +25,7 @@ class Host:
     def empty(self, info: TensorInfo) -> NDArray[Any]:
         return aligned_empty(info.shape, info.dtype)
 
-    def receive(self, array: NDArray[Any]) -> NDArray[Any]:
+    def receive(self, array: NDArray[Any], is_lent: bool = False) -> NDArray[Any]:
         return np.asarray(array, order="C")
 
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dwconv.core.errors import ArgumentTypeError
 from dwconv.core.tensor import Array, Tensor, join, on_host, split
 from dwconv.gpu import _fork
-from dwconv.gpu.runtime import staging
+from dwconv.gpu.runtime import arrays, staging
 from dwconv.gpu.runtime.opencl import cl
 from dwconv.gpu.runtime.stream import Stream, default_stream, stream_for, stream_of
 
@@ -32,7 +32,8 @@ def to_host(y: Tensor) -> Tensor:
     return join(values if isinstance(values, np.ndarray) else download("y", values), quant)
 
 
-def upload(stream: Stream, values: NDArray[Any]) -> Array:
+def upload(stream: Stream, values: NDArray[Any], is_lent: bool = False) -> Array:
+    """Lent values may be read until the array's event completes. An array that is dropped waits for that."""
     array = stream.empty(values.shape, values.dtype)
     if not array.size:
         return array
@@ -46,7 +47,10 @@ def upload(stream: Stream, values: NDArray[Any]) -> Array:
         return staging.Piece(submit, source=source[start : start + size])
 
     with stream.device.failing_to(f"receive {array.nbytes} bytes"):
-        if array.nbytes <= size:
+        if array.nbytes <= size and is_lent:
+            event = cl.enqueue_copy(stream.queue, array.base_data, source, is_blocking=False)
+            arrays.record(event, array, stream)
+        elif array.nbytes <= size:
             cl.enqueue_copy(stream.queue, array.base_data, source)
         else:
             stream.queue.finish()  # work on the block's last owner may still be queued
@@ -59,11 +63,16 @@ def download(name: str, array: Array) -> NDArray[Any]:
     stream = stream_of(name, array)
     size = staging.piece_bytes(array.nbytes, stream.device)
     with stream.device.failing_to(f"return {array.nbytes} bytes"):
-        if array.nbytes <= size or not array.flags.c_contiguous or hasattr(array.base_data, "svm_ptr"):
+        if not array.size or not array.flags.c_contiguous or hasattr(array.base_data, "svm_ptr"):
             with stream.reading:
                 return np.asarray(on_host(array), order="C")
         result = np.empty(array.shape, array.dtype)
         target = result.reshape(-1).view(np.uint8)
+        if array.nbytes <= size:
+            with stream.reading:
+                events = stream.events_of(array)
+                cl.enqueue_copy(stream.queue, target, array.base_data, src_offset=array.offset, wait_for=events)
+            return result
 
         def piece(start: int) -> staging.Piece:
             def submit(lane: staging.Lane, _: NDArray[Any], pinned: NDArray[Any]) -> list[Any]:
