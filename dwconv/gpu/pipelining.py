@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dwconv.core.errors import OutOfMemoryError
-from dwconv.core.tensor import TensorInfo, c_strides
+from dwconv.core.tensor import c_strides
 from dwconv.gpu.runtime import staging
 from dwconv.gpu.runtime.device import Device
 from dwconv.gpu.runtime.executor import Executor
@@ -74,7 +74,5 @@ def convolve(
 def _for_batch(spec: DepthwiseSpec, images: int) -> DepthwiseSpec:
     if images == spec.stage.batch:
         return spec
-    x, y = (
-        TensorInfo((images, *info.shape[1:]), info.dtype, info.quant) for info in (spec.input, spec.output)
-    )
-    return replace(spec, inputs=(x,), output=y, stage=replace(spec.stage, input=x, output=y, batch=images))
+    stage = spec.stage.for_batch(images)
+    return replace(spec, inputs=(stage.input,), output=stage.output, stage=stage)

@@ -135,10 +135,8 @@ class Runner:
         """`spec` is the runner's own, or that of a part of its batch."""
         if (executor := self._executors.get((spec, device, views))) is not None:
             return executor
-        buffers, key = (
-            spec.buffers,
-            (spec, views, self._traits, tuning_file.current(device)) if spec.takes_views else spec,
-        )
+        buffers, is_plain = spec.buffers, self._traits is None and not spec.takes_views
+        key = spec if is_plain else (spec, views, self._traits, tuning_file.current(device))
         if (found := device.prepared.get(key)) is None:
             if spec.takes_views:
                 pairs = zip(buffers, views, strict=True)

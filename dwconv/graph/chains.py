@@ -56,12 +56,12 @@ def with_chains(flow: Flow, chaining: Chaining, threads: int) -> Flow:
     joined, end = [], len(nodes)
     while end:
         first = best[end][1]
-        joined.append(nodes[first] if end - first == 1 else _chain_of(nodes[first:end], threads))
+        joined.append(nodes[first] if end - first == 1 else chain_of(nodes[first:end], threads))
         end = first
     return flow._replace(nodes=joined[::-1])
 
 
-def _chain_of(nodes: Sequence[Node], threads: int) -> Node:
+def chain_of(nodes: Sequence[Node], threads: int) -> Node:
     results, last = [node.output for node in nodes], nodes[-1]
     inputs: list[Value] = list(
         dict.fromkeys(value for node in nodes for value in node.operands if value not in results)

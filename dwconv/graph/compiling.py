@@ -11,6 +11,7 @@ from dwconv.graph.chains import with_chains
 from dwconv.graph.nodes import Flow, Node
 from dwconv.graph.passes.joining import join_in_place
 from dwconv.graph.passes.residuals import fold_residuals
+from dwconv.graph.passes.shuffles import gather_shuffles
 from dwconv.graph.storage import storage_of
 from dwconv.ir.buffers import linked
 from dwconv.runtime.arena import Arenas
@@ -100,7 +101,7 @@ def _fused(flow: Flow, place: Place, threads: int | None) -> Flow:
     if place.chaining is None:
         return flow
     if not place.chaining.has_bands:
-        return with_chains(flow, place.chaining, 1)
+        return with_chains(gather_shuffles(flow), place.chaining, 1)
     flow = fold_residuals(flow)
     return join_in_place(flow if threads is None else with_chains(flow, place.chaining, threads))
 

@@ -1,7 +1,7 @@
 """The stage of a depthwise convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,16 @@ class Depthwise:
     def weights_shape(self) -> tuple[int, int, int]:
         """With the layers of each row as rows."""
         return self.rows.kernel * self.layers.kernel, self.columns.kernel, self.out_channels
+
+    def for_batch(self, images: int) -> "Depthwise":
+        """With the same buffers, of which it takes the first so many images."""
+        if images == self.batch:
+            return self
+        x, y = (
+            TensorInfo((images, *info.shape[1:]), info.dtype, info.quant)
+            for info in (self.input, self.output)
+        )
+        return replace(self, input=x, output=y, batch=images)
 
     def kept_weights(self, weights: NDArray[Any]) -> NDArray[Any]:
         """Those of the constants that the stage has, in its `weights_shape`."""

@@ -300,7 +300,7 @@ class Softmax(NamedTuple):
 class Normalize(NamedTuple):
     """finish(gain * (x - mean) / sqrt(variance + eps) + offset), over each of `outer` lines of `size`.
 
-    The gain and the offset are one line each, in the dtype of the sums. Unless `centred`, the mean is 0.
+    The gain and the offset are one line each, in the dtype of the source. Unless `centred`, the mean is 0.
     """
 
     outer: int

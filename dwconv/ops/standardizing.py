@@ -47,9 +47,7 @@ class NormalizeSpec(Spec):
             return
         terms = []
         for buffer, info in zip(others, self.inputs[1:], strict=True):
-            terms.append(
-                buffer if (buffer.size, buffer.dtype) == (size, self._work) else Buffer(self._work, size)
-            )
+            terms.append(buffer if buffer.size == size else Buffer(x.dtype, size))
             if terms[-1] is not buffer:
                 yield self._scaled(terms[-1], buffer, info.shape, line, 1)
         yield Normalize(
@@ -97,8 +95,8 @@ class NormalizeSpec(Spec):
 
     def _scaled(self, y: Buffer, x: Buffer, shape: Shape, spread: Shape, scale: float) -> Map:
         """x times a number, broadcast with `spread`."""
-        factors = fixed(np.full(spread, scale, self._work))
-        return broadcast_map("multiply", [(x, shape), (factors, spread)], y, self._plainly())
+        factors, finish = fixed(np.full(spread, scale, y.dtype)), Finish(Epilogue(y.dtype, IDENTITY))
+        return broadcast_map("multiply", [(x, shape), (factors, spread)], y, finish)
 
     def _plainly(self, function: str | None = None) -> Finish:
         return Finish(Epilogue(self._work, Activation(function) if function else IDENTITY))

@@ -13,7 +13,7 @@ from dwconv.core.rounding import PROFILES
 from dwconv.gpu.kernels.chaining import Fusing
 from dwconv.graph.chains import with_chains
 from tests.gpu import products
-from tests.gpu.devices import upload
+from tests.gpu.devices import posing_as_gpu, upload
 from tests.gpu.products import (
     excited,
     first_layer,
@@ -116,3 +116,33 @@ def test_a_separable_layer_is_one_kernel_with_any_tile(queue, seed):
         plan = dwconv.SeparableConv2D(**both).prepare(x)
     assert re.fullmatch("separable_(gemm|direct|mma)", plan.kernel)
     assert_same(dwconv.gpu.to_host(plan(x)), in_turn(first, second, "reference"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "images", "pairs"),
+    [
+        ("float16", 2, 3),
+        *(
+            pytest.param(dtype, *sizes, marks=pytest.mark.slow)
+            for dtype in ("float32", "uint8", "int8")
+            for sizes in ((0.5, 0), (1, 5), (3, 2), (5, 1))
+        ),
+    ],
+)
+def test_a_wide_separable_layer_takes_a_few_images_at_a_time(queue, dtype, images, pairs):
+    """So many of its five images fit between the kernels. If none does, the filter is fused after all."""
+    window = {"shape": (5, 6, 4, 16), "kernel": (3, 3), "padding": "same"}
+    with mock.patch.dict(WINDOWS, wide=window):
+        both, first, second = arguments_for("wide", dtype, 72)
+    x = upload(queue, both.pop("x"))
+    room = int(images * 6 * 4 * 16 * np.dtype(dtype).itemsize)
+    with (
+        posing_as_gpu(queue),
+        mock.patch("dwconv.gpu.kernels.chaining._SHORT_FILTER", 0),
+        mock.patch("dwconv.gpu.kernels.separable.MOST_BYTES_BETWEEN", room),
+    ):
+        layer = dwconv.SeparableConv2D(**both).prepare(x)
+    plan = layer._runner._first.plan
+    assert len(plan.commands) == (2 * pairs or 1)
+    assert sum(plan.arena) <= room
+    assert_same(dwconv.gpu.to_host(layer(x)), in_turn(first, second, "reference"))

@@ -69,7 +69,7 @@ def _write(task: Task, form: _Form) -> None:
         factors = [1 / elementwise("sqrt", variance + real(job.eps, work)) for variance in variances]
 
         def write(span: Span) -> None:
-            gains, offsets = span.load(gain, work), span.load(offset, work)
+            gains, offsets = span.load(gain, dtype), span.load(offset, dtype)
             for start, values, factor in zip(starts, read(span, centres), factors, strict=True):
                 span.store(y + start, finish(multiply_add(values * factor, gains, offsets)))
                 span.prefetch(x + start + _LINES * pitch, dtype)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dwconv.gpu.kernels.depthwise.weights import Traits
 from dwconv.gpu.kernels.excite import commands_of_excitation, excitation_of, mean_of
 from dwconv.gpu.kernels.methods import with_method
 from dwconv.gpu.kernels.products import commands_of_product
 from dwconv.gpu.kernels.products.product import Product, product_of
+from dwconv.gpu.kernels.separable import commands_in_turn
 from dwconv.gpu.runtime.command import Command
 from dwconv.gpu.runtime.device import Device
 from dwconv.ir.buffers import Buffer
@@ -15,8 +17,10 @@ from dwconv.ops.chains import ChainSpec
 from dwconv.ops.convolution import ConvolutionSpec
 from dwconv.ops.spec import Spec
 
-_SHORT_FILTER = 1 << 17
+_SHORT_FILTER = 1 << 15
 """The multiply-adds for each compute unit, up to which a depthwise layer takes less time than its launch."""
+_LONGEST_PIXEL = 9000
+"""One work-group filters a whole pixel. So many multiply-adds fit in that time; in 8 bits, half."""
 _SPARE_WIDTH = 256
 """Up to so many result channels, units that would be idle take the tiles that repeat a short filter."""
 _WIDEST_RESULT = 64
@@ -64,8 +68,11 @@ def filtering_pays(product: Product, device: Device) -> bool:
     stage, inner = product.stage, product.inner
     if inner is None or not device.is_gpu:
         return inner is None
-    taps = stage.pixels * stage.depth * inner.taps * max(stage.width / _SPARE_WIDTH, 1)
-    if taps <= _SHORT_FILTER * device.compute_units:
+    of_pixel = stage.depth * inner.taps
+    is_short = (
+        stage.pixels * of_pixel * max(stage.width / _SPARE_WIDTH, 1) <= _SHORT_FILTER * device.compute_units
+    )
+    if is_short and of_pixel <= _LONGEST_PIXEL // (2 if stage.weights_quant else 1):
         return True
     pixel_bytes = stage.depth * stage.source.dtype.itemsize
     is_thin = stage.width <= _WIDEST_RESULT and pixel_bytes >= _LEAST_PIXEL_BYTES
@@ -77,12 +84,20 @@ def fuses(spec: ChainSpec) -> bool:
     return product_of(_links(spec, spec.buffers)) is not None
 
 
-def commands_of_chain(spec: ChainSpec, buffers: Sequence[Buffer], device: Device) -> list[Command]:
+def commands_of_chain(
+    spec: ChainSpec, buffers: Sequence[Buffer], traits: Traits | None, device: Device
+) -> list[Command]:
+    """`traits` are those of the first link."""
     links = _links(spec, buffers)
     if excitation := excitation_of(links, device):
         return commands_of_excitation(excitation, device)
     product = product_of(links)
     assert product is not None
+    # Only `separable_conv2d` asks for a filter that does not pay. A model has left the two layers apart.
+    if device.is_gpu and not filtering_pays(product, device):
+        assert traits is not None
+        if commands := commands_in_turn(product, traits, device):
+            return commands
     return commands_of_product(product, device)
 
 

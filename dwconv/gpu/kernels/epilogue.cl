@@ -179,6 +179,21 @@ INLINE real clamp_real(real value, real low, real high) {
 #define GATED(x, by) ((x) / (1 + exp(-(by))))
 #endif
 
+#if USES(GELU) && SUMS != FLOAT64
+// The CPU's polynomial, whose fourth power is within 5e-8 of the normal distribution's upper tail. erfc() would take
+// longer than the sums of a thin layer.
+INLINE float gelu(float x) {
+    const float terms[] = {
+        -3.44465542e-06f, 5.9025412e-05f, -0.00031073946f, -2.60581128e-05f, 0.00378189258f,
+        0.00466085689f, -0.0502022955f, -0.167733249f, 0.840896397f,
+    };
+    const float size = fmin(fabs(x), 5.61f);
+    float root = terms[0];
+    UNROLLED(i, 8) root = MULTIPLY_ADD(root, size, terms[i + 1]);
+    return MULTIPLY_ADD(-size, (root * root) * (root * root), x < 0 ? 0 : x);
+}
+#endif
+
 INLINE real activate_as(int kind, real x, real a, real b) {
 #if USES(CLAMP)
     if (kind == CLAMP) return clamp_real(x, b, a);
@@ -223,7 +238,7 @@ INLINE real activate_as(int kind, real x, real a, real b) {
 #if USES(GELU) && SUMS == FLOAT64
     if (kind == GELU) return x * (erfc(-x * M_SQRT1_2) / 2);
 #elif USES(GELU)
-    if (kind == GELU) return x * (erfc(-x * M_SQRT1_2_F) / 2);
+    if (kind == GELU) return gelu(x);
 #endif
 #if USES(GELU_TANH) && SUMS == FLOAT64
     if (kind == GELU_TANH) return GATED(x, x * (1.5957691216057308 + 0.07135481627260025 * x * x));

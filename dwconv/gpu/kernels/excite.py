@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,9 +46,16 @@ class Excitation(NamedTuple):
         return self.source.size // self.first.source.size
 
     @property
+    def weights_dtype(self) -> np.dtype[Any]:
+        """float16 only if both layers came so."""
+        are_half = self.first.weights_dtype == self.second.weights_dtype == np.float16
+        return np.dtype(np.float16 if are_half else np.float32)
+
+    @property
     def bytes_of_group(self) -> int:
         """Those of one image, and of both layers' weights."""
-        return self.source.nbytes // self.first.pixels + 2 * 4 * self.first.depth * self.first.width
+        weights = 2 * self.first.depth * self.first.width
+        return self.source.nbytes // self.first.pixels + weights * self.weights_dtype.itemsize
 
 
 def mean_of(stages: Sequence[Any]) -> Mean | None:
@@ -114,16 +120,13 @@ def _is_plain(stage: Any) -> bool:
 def commands_of_excitation(excitation: Excitation, device: Device, group: int = _GROUP) -> list[Command]:
     source, first, second, link = excitation
     group, channels = min(group, device.max_group), first.depth
-    weights = [
-        Buffer(
-            np.dtype(np.float32), (layer.depth + 1) * layer.width, partial(_packed, layer), link=link + index
-        )
-        for index, layer in enumerate((first, second))
-    ]
+    dtype = excitation.weights_dtype
+    weights = [_weights(first, dtype, link), _weights(second, dtype, link + 1)]
     defines = {
         "GROUP": group,
         "LONGEST": _LONGEST,
         "LANES": lanes_for(source.dtype.itemsize, channels),
+        "WEIGHTS": dtype.name.upper(),
         "INNER_ACTIVATION": epilogue.defines(source.dtype, *first.finish)["ACTIVATION"],
     }
     geometry = struct.pack("4i", excitation.pixels, channels, first.width, 0)
@@ -137,6 +140,12 @@ def commands_of_excitation(excitation: Excitation, device: Device, group: int = 
     return [command.over_groups(first.pixels, group)]
 
 
-def _packed(layer: Gemm, constants: Constants) -> NDArray[Any]:
-    rows = np.concatenate([constants.weights.reshape(layer.depth, layer.width), constants.bias[None]])
-    return np.pad(rows, ((0, 0), (0, -layer.width % 4)))
+def _weights(layer: Gemm, dtype: np.dtype[Any], link: int) -> Buffer:
+    spare = -layer.width % (16 // dtype.itemsize)
+
+    def packed(constants: Constants) -> NDArray[Any]:
+        rows = np.pad(constants.weights.reshape(layer.depth, layer.width).astype(dtype), ((0, 0), (0, spare)))
+        return np.concatenate([rows.ravel().view(np.uint32), constants.bias.view(np.uint32)])
+
+    words = layer.depth * (layer.width + spare) * dtype.itemsize // 4 + layer.width
+    return Buffer(np.dtype(np.uint32), words, packed, link=link)

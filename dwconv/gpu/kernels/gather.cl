@@ -2,12 +2,14 @@
 // which it puts together from units that each lie within one slice of the input.
 //
 // UNIT: the bytes of a unit.
-// AXES, INDEX: if defined, the indices are those of a `Pick` stage, into so many axes and of this type.
+// SOURCES: the input is the concatenation of so many tensors along `size`, which is never made.
+// AXES, INDEX: if defined, the indices are those of a `Pick` stage, into so many axes and of this type. Otherwise
+// they are constant, and take the place of the epilogue's numbers.
 
 #define UNITS (16 / UNIT)
 
 typedef struct {
-    long count, size;  // `count` is the units of the result
+    long count, edges[SOURCES + 1];  // `count` is the units of the result, and `edges` are places along `size`
     Radix inner, indices;
 #ifdef AXES
     Radix outer;
@@ -15,7 +17,7 @@ typedef struct {
 #endif
 } Geometry;
 
-INLINE Packet load_unit(const global uchar *x, const global uchar *indices, item unit, Geometry g) {
+INLINE Packet load_unit(const global uchar **sources, const global uchar *indices, item unit, Geometry g) {
     const position within = take_digit(&unit, g.inner), column = take_digit(&unit, g.indices);
 #ifdef AXES
     item batch = unit;
@@ -29,25 +31,47 @@ INLINE Packet load_unit(const global uchar *x, const global uchar *indices, item
 #else
     const position index = ((const global position *)indices)[column];
 #endif
-    return load_packet(x + ((unit * (item)g.size + index) * (item)g.inner.value + within) * UNIT, UNIT);
+    const global uchar *x;
+    item slice;
+    UNROLLED(i, SOURCES) if (!i || index >= (position)g.edges[i]) {
+        x = sources[i];
+        slice = unit * (item)(g.edges[i + 1] - g.edges[i]) + index - (item)g.edges[i];
+    }
+    return load_packet(x + (slice * (item)g.inner.value + within) * UNIT, UNIT);
 }
 
 kernel void gather(
-    global uchar *restrict y, const global uchar *restrict x, const global uchar *restrict indices,
+    global uchar *restrict y, const global uchar *x0,
+#ifdef AXES
+    const global uchar *computed,
+#elif SOURCES > 1
+    const global uchar *x1, const global uchar *x2, const global uchar *x3, const global uchar *x4,
+#endif
     Offsets offsets, ENDING, Geometry g
 ) {
+#ifdef AXES
+    const global uchar *indices = computed + offsets.of[2];
+#else
+    const global uchar *indices = (const global uchar *)numbers;
+#endif
+#if SOURCES > 1
+    const global uchar *sources[] = {x0, x1, x2, x3, x4};
+#else
+    const global uchar *sources[] = {x0};
+#endif
     const item first = get_global_id(0) * UNITS;
-    x += offsets.of[1], y += offsets.of[0], indices += offsets.of[2];
+    UNROLLED(i, SOURCES) sources[i] += offsets.of[1 + i];
+    y += offsets.of[0];
     if (first + UNITS > g.count) {
         for (item unit = first; unit < g.count; unit++) {
-            Packet part = load_unit(x, indices, unit, g);
+            Packet part = load_unit(sources, indices, unit, g);
             store_packet(y + unit * UNIT, UNIT, &part);
         }
         return;
     }
     Packet packet = packet_of(0);
     UNROLLED(i, UNITS) {
-        Packet part = load_unit(x, indices, first + i, g);
+        Packet part = load_unit(sources, indices, first + i, g);
         UNROLLED(word, (UNIT + 3) / 4) packet.words[i * UNIT / 4 + word] |= part.words[word] << 8 * (i * UNIT % 4);
     }
     store_packet(y + first * UNIT, 16, &packet);

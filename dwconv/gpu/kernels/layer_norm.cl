@@ -9,7 +9,6 @@ kernel void layer_norm(
     Offsets offsets, ENDING, Geometry g
 ) {
     local real shared_sums[FOLD_SPACE], shared_squares[FOLD_SPACE];
-    const int term_type = INPUT == FLOAT64 ? FLOAT64 : FLOAT32;
     Line line = find_line(g);
     x += offsets.of[1];
     real values[HELD + 1][LANES], means[LANES], squares[LANES];
@@ -39,8 +38,8 @@ kernel void layer_norm(
     EACH_PART {
         real gains[LANES], results[LANES];
         if (!HELD) load_reals(values[0], x, PART_AT, INPUT, false);
-        load_reals(gains, gain + offsets.of[2], PART_AT - start, term_type, false);
-        load_reals(results, offset + offsets.of[3], PART_AT - start, term_type, false);
+        load_reals(gains, gain + offsets.of[2], PART_AT - start, INPUT, false);
+        load_reals(results, offset + offsets.of[3], PART_AT - start, INPUT, false);
         UNROLLED(lane, LANES) {
             results[lane] = MULTIPLY_ADD((values[OWN_PART][lane] - mean) * factor, gains[lane], results[lane]);
         }

@@ -62,6 +62,8 @@ _KERNELS: dict[type, Callable[[Any, Device], list[Command]]] = {
 
 def traits_of(spec: Spec, constants: Constants) -> Traits | None:
     """Only the choice of a depthwise kernel depends on the values of the weights."""
+    if isinstance(spec, ChainSpec):
+        return traits_of(spec.links[0], constants)
     if isinstance(spec, FilterSpec):
         return float_traits(constants)
     if isinstance(spec, TransposedSpec):
@@ -73,10 +75,15 @@ def commands_of(
     spec: Spec, buffers: Sequence[Buffer], traits: Traits | None, device: Device
 ) -> list[Command]:
     """`buffers` are the result's, then the inputs'."""
+    if isinstance(spec, ChainSpec) and isinstance(spec.links[-1], GatherSpec):
+        (_, *parts), gathered = spec.link_buffers(*buffers)
+        (gather,) = spec.links[-1].stages(gathered)
+        assert isinstance(gather, stages.Gather)
+        return gather_commands(gather, device, parts)
     if not isinstance(spec, _MOVING_BYTES):
         device.check_dtype(spec.work if isinstance(spec, FilterSpec) else spec.input.dtype)
     if isinstance(spec, ChainSpec):
-        return commands_of_chain(spec, buffers, device)
+        return commands_of_chain(spec, buffers, traits, device)
     lowered: list[Any] = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
     if isinstance(spec, ConcatenateSpec) and all(stage.function == "copy" for stage in lowered):
         return join_commands(lowered, device)

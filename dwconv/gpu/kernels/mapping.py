@@ -20,7 +20,7 @@ from dwconv.gpu.kernels.common import (
 from dwconv.gpu.runtime.arrays import UNITS
 from dwconv.gpu.runtime.command import Command
 from dwconv.gpu.runtime.device import Device
-from dwconv.ir.buffers import fixed
+from dwconv.ir.buffers import Buffer, fixed
 from dwconv.ir.stages import Gather, Map, Pick, Transpose, View
 
 _TILE = 1024
@@ -146,22 +146,31 @@ def _join_command(copies: Sequence[Map], device: Device) -> Command:
     return shared_command(device, ["join"], defines, buffers, geometry, AS_BYTES).over_items(rows * packets)
 
 
-def gather_commands(stage: Gather | Pick, device: Device) -> list[Command]:
+def gather_commands(stage: Gather | Pick, device: Device, parts: Sequence[Buffer] = ()) -> list[Command]:
+    """Two to five `parts` stand for a source that is their concatenation along the gathered axis."""
     width, nbytes = stage.inner * stage.source.dtype.itemsize, stage.target.nbytes
     unit, wide = lanes_for(1, width), is_wide(stage.source.nbytes, nbytes)
-    defines = {"INPUT": "UINT8", "UNIT": unit, "WIDE": int(wide)}
+    defines: dict[str, object] = {
+        "INPUT": "UINT8",
+        "UNIT": unit,
+        "WIDE": int(wide),
+        "SOURCES": len(parts) or 1,
+    }
     if isinstance(stage, Gather):
+        sizes = [part.size // (stage.outer * stage.inner) for part in parts] or [stage.size]
+        sources = ([*parts] * _PARTS)[:_PARTS] if parts else [stage.source]
         indices = fixed(stage.indices.astype(np.int64 if wide else np.int32))
-        geometry = longs(nbytes // unit, stage.size) + radices(width // unit, indices.size)
-    else:
-        indices = stage.indices
-        defines |= {"AXES": len(stage.sizes), "INDEX": type_name(indices.dtype)}
-        geometry = longs(nbytes // unit, math.prod(stage.sizes)) + radices(
-            width // unit, stage.count, stage.outer
+        geometry = longs(nbytes // unit, 0, *itertools.accumulate(sizes)) + radices(
+            width // unit, indices.size
         )
+    else:
+        sources, indices = [stage.source, stage.indices], None
+        defines |= {"AXES": len(stage.sizes), "INDEX": type_name(stage.indices.dtype)}
+        geometry = longs(nbytes // unit, 0, math.prod(stage.sizes))
+        geometry += radices(width // unit, stage.count, stage.outer)
         geometry += longs(stage.batches * stage.count, *stage.sizes)
     command = shared_command(
-        device, ["gather"], defines, (stage.target, stage.source, indices), geometry, AS_BYTES
+        device, ["gather"], defines, (stage.target, *sources), geometry, AS_BYTES, indices
     )
     return [command.over_items(-(-nbytes // 16))]
 

@@ -7,7 +7,7 @@ Every kernel takes its buffers but the last, their `Offsets`, the epilogue's num
 import struct
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dwconv.gpu.runtime.device import Device, Source
@@ -63,6 +63,13 @@ class Command:
     def over_groups(self, count: int, group: int) -> "Command":
         self.group, self.sizes = group, ((count * group,), (group,))
         return self
+
+    def on_other_buffers(self, others: Mapping[Buffer, Buffer]) -> "Command":
+        """The same work, with each buffer that `others` has replaced by one like it."""
+        buffers = [others.get(buffer, buffer) for buffer in self.buffers]
+        command = Command(self.name, self._device, self._source, buffers, self._arguments)
+        command.group, command.sizes = self.group, self.sizes
+        return command
 
     def enqueue(
         self,

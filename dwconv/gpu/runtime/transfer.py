@@ -71,7 +71,9 @@ def download(name: str, array: Array) -> NDArray[Any]:
         if array.nbytes <= size:
             with stream.reading:
                 events = stream.events_of(array)
-                cl.enqueue_copy(stream.queue, target, array.base_data, src_offset=array.offset, wait_for=events)
+                cl.enqueue_copy(
+                    stream.queue, target, array.base_data, src_offset=array.offset, wait_for=events
+                )
             return result
 
         def piece(start: int) -> staging.Piece:
