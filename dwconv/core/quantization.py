@@ -76,7 +76,7 @@ class Quantization(Pickled, home="dwconv"):
             scales = scales[0]
         if isinstance(zeros, np.ndarray) and (zeros == zeros[0]).all():
             zeros = int(zeros[0])
-        self._hold(scales, zeros, axis, np.float64(scales))
+        self._hold(scales, zeros, axis, scales.astype(np.float64))
 
     @classmethod
     def of_accumulators(cls, x_scale: Any, weights_scale: Any, axis: int) -> "Quantization":
@@ -96,7 +96,7 @@ class Quantization(Pickled, home="dwconv"):
             >>> dwconv.Quantization.of_accumulators(0.5, 0.25, -1)
             Quantization(scale=0.125, zero_point=0)
         """
-        exact = np.float64(x_scale) * np.float64(weights_scale)
+        exact = np.asarray(x_scale, np.float64) * np.asarray(weights_scale, np.float64)
         rounded = np.float32(np.minimum(exact, FLOAT32_MAX))
         return _restore(rounded, 0, axis if np.ndim(exact) else None, exact)
 

@@ -26,7 +26,7 @@ class Profile(NamedTuple):
     def multiplier(self, exact_scale: Any, out_scale: Any, limit: float) -> NDArray[np.float64]:
         """exact_scale / out_scale, capped at a `limit` that saturates every sum but 0."""
         with np.errstate(over="ignore", under="ignore"):
-            ratio = self.precision(exact_scale) / self.precision(out_scale)
+            ratio = np.asarray(exact_scale, self.precision) / self.precision(out_scale)
         return np.minimum(np.asarray(ratio, np.float64), limit)
 
 

@@ -5,6 +5,7 @@ Names from the model's file appear only inside string literals, never in identif
 
 import json
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from importlib import resources
@@ -63,7 +64,9 @@ def read_values(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
         text = text.replace(macro, number)
     text = text.replace("f,", ",") if held == np.float32 else text.replace("u,", ",")
     try:
-        return np.fromstring(text.strip(), held, sep=",").view(dtype)
+        # An older NumPy only warns, and gives the numbers up to the first that it cannot read.
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):
+            return np.fromstring(text.strip(), held, sep=",").view(dtype)
     except (ValueError, DeprecationWarning) as error:
         raise ArgumentValueError(f"{path} must be an array as `dwconv trace` writes it: {error}") from error
 

@@ -51,7 +51,7 @@ class BatchNormSpec(Spec):
         """The result as a line through a centre that float32 holds, so that a steep one loses nothing."""
         (mean, deviation, gamma), quant, work = constants.weights, self.x_quant, real_dtype(self.input.dtype)
         with np.errstate(all="ignore"):
-            gain, scale = gamma / deviation, np.float64(quant.scale)
+            gain, scale = gamma / deviation, np.asarray(quant.scale, np.float64)
             if self.input.quant is None:
                 centre = mean.astype(work)
             else:

@@ -74,7 +74,7 @@ def quantize(
         raise ArgumentValueError(f"scale must be above 0 in float32, got {scale}")
     with np.errstate(over="ignore", under="ignore"):
         steps = profile.round(real / quant.along_axis(quant.scale, real.ndim))
-    shifted = np.float64(steps) + quant.along_axis(quant.zero_point, real.ndim)
+    shifted = np.asarray(steps, np.float64) + quant.along_axis(quant.zero_point, real.ndim)
     result: QTensor = join(np.asarray(np.clip(shifted, low, high), integers), quant)
     return result
 
@@ -87,7 +87,10 @@ def _fit(
     if axis is not None:
         kept = integer("axis", axis, -real.ndim, real.ndim - 1) % real.ndim
         others = tuple(other for other in range(real.ndim) if other != kept)
-    least, most = np.float64(real.min(others, initial=0)), np.float64(real.max(others, initial=0))
+    least, most = (
+        np.asarray(real.min(others, initial=0), np.float64),
+        np.asarray(real.max(others, initial=0), np.float64),
+    )
     if not np.isfinite(most - least).all():
         raise ArgumentValueError("x must be finite in float32 for a scale to be chosen, got an infinity")
     scale = (most - least) / (high - low) if centre is None else np.maximum(most, -least) / (high - centre)

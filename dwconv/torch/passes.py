@@ -1,9 +1,8 @@
 """A layer's passes on the CPU's kernels. What shapes and options decide is checked only once."""
 
 import ctypes
-from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, Sequence  # noqa: UP035 (PyTorch 2.6 infers no schema from the other)
 
 import numpy as np
 import torch

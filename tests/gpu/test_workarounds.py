@@ -9,6 +9,7 @@ import pytest
 import dwconv
 from dwconv.core.errors import DeviceError
 from dwconv.gpu.runtime import device as device_module
+from dwconv.gpu.runtime import opencl
 from dwconv.gpu.tuning import candidates, tuner
 from dwconv.graph import Graph
 from tests.gpu.devices import bound, check_operator, checked_kernel, plain, upload
@@ -33,7 +34,13 @@ def test_a_kernel_that_would_keep_its_buffers_alive_is_left_with_none(queue, dev
         set_arg(kernel, index, value)
         held[kernel.int_ptr, index] = isinstance(value, cl.MemoryObjectHolder)
 
+    def cleared(kernel, index):
+        opencl.set_null(kernel, index)
+        held[kernel.int_ptr, index] = False
+
     monkeypatch.setattr(cl.Kernel, "set_arg", watched)
+    for module in ("command", "device"):
+        monkeypatch.setattr(f"dwconv.gpu.runtime.{module}.set_null", cleared)
     layer, x, arguments = plain()
     on_device = upload(queue, x)
     layer(on_device)

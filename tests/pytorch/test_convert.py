@@ -132,6 +132,7 @@ def test_compile_in_one_graph(calls, fuse, dynamic):
 
 
 @pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.xfail(torch.__version__ < "2.7", reason="it cannot load this network even without dwconv")
 def test_export_with_an_open_batch(fuse):
     (network, twin), saved = networks(fuse=fuse), io.BytesIO()
     program = torch.export.export(network, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},))

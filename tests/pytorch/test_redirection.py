@@ -10,6 +10,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 ours = pytest.importorskip("dwconv.torch")
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 watching = pytest.importorskip("tests.pytorch.watching")
 nn, functional, parametrize = torch.nn, torch.nn.functional, torch.nn.utils.parametrize
 pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("error:convert changed nothing")]
@@ -61,7 +62,7 @@ def test_a_dense_first_layer_on_one_channel_stays_with_pytorch(calls, filters, c
 def test_a_checkpoint_may_be_recomputed_outside_enabled(is_reentrant):
     layer, x = nn.Conv1d(4, 4, 3, groups=4), X.clone().requires_grad_()
     with ours.enabled():
-        y = torch.utils.checkpoint.checkpoint(lambda x: layer(x).sin(), x, use_reentrant=is_reentrant)
+        y = checkpoint(lambda x: layer(x).sin(), x, use_reentrant=is_reentrant)
     y.sum().backward()
     torch.testing.assert_close(x.grad, torch.autograd.grad(layer(x).sin().sum(), x)[0])
 

@@ -39,7 +39,7 @@ def depthwise(
         sums = sums + rows.take(starts[1] + column * across, 2, mode="clip") * taps[row, column]
     if out_quant is None:
         return sums
-    multiplier = np.float64(x.scale) * np.float64(weights.scale) / np.float64(out_quant.scale)
+    multiplier = np.float64(x.scale) * np.asarray(weights.scale, np.float64) / np.float64(out_quant.scale)
     steps = _rescale(sums, multiplier, once=fault == "single rounding") + out_quant.zero_point
     return np.clip(steps, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max).astype(x.dtype)
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dwconv.gpu.runtime.device import Device, Source
-from dwconv.gpu.runtime.opencl import cl, set_bytes
+from dwconv.gpu.runtime.opencl import cl, set_bytes, set_null
 from dwconv.ir.buffers import Buffer
 from dwconv.runtime.plan import Address
 
@@ -103,7 +103,7 @@ class Command:
                 if self._device.holds_arguments:
                     self._constants = None
                     for argument, _ in (*binding.constants, *binding.memories):
-                        kernel.set_arg(argument, None)
+                        set_null(kernel, argument)
                 return event
         except cl.Error as error:
             raise self._device.failure(f"launch {self.name}", error) from error

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dwconv.core.cache import BoundedCache
 from dwconv.core.errors import DeviceError
 from dwconv.gpu.runtime.discovery import defect_of, is_gpu
-from dwconv.gpu.runtime.opencl import build, cl
+from dwconv.gpu.runtime.opencl import build, cl, set_null
 from dwconv.runtime.packing import PackedWeights
 
 _LLVMPIPE_TURNS = 60_000
@@ -108,7 +108,7 @@ class Device:
             if self.holds_arguments:
                 for index, argument in enumerate(arguments):
                     if not isinstance(argument, bytes):
-                        kernel.set_arg(index, None)
+                        set_null(kernel, index)
             return event
 
     def group_limit(self, kernel: Any, wanted: int) -> int:

@@ -47,6 +47,8 @@ cl_tools = _load("pyopencl.tools")
 
 # The public `set_arg` tries every other kind of argument before bytes, which takes longer than a launch.
 set_bytes = getattr(cl.Kernel, "_set_arg_buf", cl.Kernel.set_arg)
+# In PyOpenCL 2024 the public `set_arg` refuses None.
+set_null = getattr(cl.Kernel, "_set_arg_null", lambda kernel, index: kernel.set_arg(index, None))
 
 
 def build(context: Any, device: Any, text: str, *options: str) -> Any:

@@ -38,7 +38,7 @@ def fully_connected(spec: FullyConnectedSpec, constants: Constants, x: NDArray[A
         return finish_sums(spec, sums)
     multipliers = (
         np.float64(spec.x_quant.scale)
-        * np.float64(spec.weights_quant.scale)
+        * np.asarray(spec.weights_quant.scale, np.float64)
         / np.float64(spec.epilogue.target.scale)
     )
     return finish(away(saturate(sums, np.int32) * multipliers), spec.epilogue)

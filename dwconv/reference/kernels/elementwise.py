@@ -54,9 +54,11 @@ def arithmetic(spec: ArithmeticSpec, constants: Constants, a: NDArray[Any], b: N
 
 def requantize(spec: RequantizeSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
     target, precision = spec.epilogue.target, precision_of(spec.epilogue.rounding)
-    multipliers = spec.x_quant.along_axis(precision(spec.exact_scale) / precision(target.scale), x.ndim)
+    multipliers = spec.x_quant.along_axis(
+        np.asarray(spec.exact_scale, precision) / precision(target.scale), x.ndim
+    )
     steps = rescale(saturate(centred(x, spec.input), np.int32), multipliers, spec.epilogue.rounding)
-    return saturate(np.float64(steps) + target.zero_point, spec.output.dtype)
+    return saturate(np.asarray(steps, np.float64) + target.zero_point, spec.output.dtype)
 
 
 def rescale_by_integers(spec: RescaleSpec, constants: Constants, sums: NDArray[Any]) -> NDArray[Any]:

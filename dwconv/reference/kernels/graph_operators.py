@@ -70,7 +70,7 @@ def quantize_by(
 
 def to_float(spec: ToFloatSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:
     quant = spec.x_quant
-    return np.asarray(centred(x, spec.input) * quant.along_axis(np.float64(quant.scale), x.ndim))
+    return np.asarray(centred(x, spec.input) * quant.along_axis(np.asarray(quant.scale, np.float64), x.ndim))
 
 
 def snap(spec: SnapSpec, constants: Constants, x: NDArray[Any]) -> NDArray[Any]:

@@ -14,13 +14,13 @@ from dwconv.reference.kernels.activations import activate
 
 def saturate(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
     limits = np.iinfo(dtype)
-    return np.asarray(np.clip(np.float64(values), limits.min, limits.max), np.int64)
+    return np.asarray(np.clip(np.asarray(values, np.float64), limits.min, limits.max), np.int64)
 
 
 def requantize(sums: NDArray[Any], x_scale: Any, weights_scale: Any, epilogue: Epilogue) -> NDArray[Any]:
     """`sums` has its channels last."""
     precision = precision_of(epilogue.rounding)
-    multipliers = precision(x_scale) * precision(weights_scale) / precision(epilogue.target.scale)
+    multipliers = precision(x_scale) * np.asarray(weights_scale, precision) / precision(epilogue.target.scale)
     return finish(rescale(sums, multipliers, epilogue.rounding), epilogue)
 
 
@@ -114,7 +114,7 @@ FIXED_POINT_RULES = {
 }
 _RULES: dict[str, Any] = {
     **{
-        name: lambda sums, multipliers, rule=rule: rule(sums, *decompose(np.float64(multipliers)))
+        name: lambda sums, multipliers, rule=rule: rule(sums, *decompose(np.asarray(multipliers, np.float64)))
         for name, rule in FIXED_POINT_RULES.items()
     },
     "onnx": lambda sums, multipliers: np.rint(sums.astype(np.float32) * multipliers),
