@@ -37,6 +37,9 @@ INLINE void load_pieces(Packet *pieces, Source source, const Pixel *pixels, posi
             Packet factors = packet_of(0);
             if (site.channels) factors = load_packet(source.gate + (pixel.gate + site.channel) * INPUT_BYTES, 16);
             UNROLLED(i, 4) pieces[column].words[i] = multiply_halves(pieces[column].words[i], factors.words[i]);
+        } else {
+            // The instruction wants them in other registers. Without a product by 1, each use gets a copy of its own.
+            UNROLLED(i, 4) pieces[column].words[i] *= (uint)g.groups;
         }
     }
 #else
