@@ -14,9 +14,8 @@
 #define QUARTETS CEIL_DIV(KERNEL_COLUMNS + 3, 4)
 #define IN_WIDTH (WIDTH + 4 * (QUARTETS - 1))
 #define PAIRS (LANES / 2)
-// A piece is 8 channels of a pixel. With an odd pitch, neighbouring pixels lie in different banks.
+// A piece is 8 channels of a pixel.
 #define PIECES (GROUP / 32 * LANES / 8)
-#define PITCH (PIECES | 1)
 #define LOADS CEIL_DIV(IN_WIDTH * PIECES, GROUP)
 #define STORES CEIL_DIV(WIDTH * PIECES, GROUP)
 
@@ -25,7 +24,7 @@ typedef struct {
     int x_row, x_column, y_row, y_column;
     int rows, columns, out_rows, out_columns, top, left, band_rows, images;
     Divisor blocks, band_pitch, bands;
-    uint one;
+    uint first_step, ones[2];
 } Line;
 
 typedef struct {
@@ -43,6 +42,14 @@ INLINE Spot find_spot(uint piece, uint width, uint first_column, int first_chann
     spot.channel = first_channel + piece % PIECES * 8;
     spot.exists = piece < width * PIECES && spot.image < line.images && spot.channel < channels;
     return spot;
+}
+
+// Where a piece of a row lies in local memory, which bounds this kernel. Eight neighbouring work-items access eight
+// neighbouring pieces, or the same piece of columns 0 to 3 and 8 to 11. Either way they meet in no bank.
+INLINE uint place_in_row(uint column, uint piece) {
+    const uint low = column & 3, high = column >> 3 & 1;
+    const uint twist = PIECES == 1 ? high << 2 : PIECES == 2 ? high : PIECES == 4 ? low >> 1 | high << 1 : low | high << 2;
+    return (column * PIECES + piece) ^ twist;
 }
 
 // Rounding keeps the order of values, so a clamp may follow it, and then takes two at once.
@@ -95,7 +102,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
     global uchar *restrict y, const global uchar *restrict x, const global float *restrict weights, Offsets offsets,
     ENDING, Line line
 ) {
-    local uint4 inputs[AHEAD + 1][IN_WIDTH * PITCH], results[2][WIDTH * PITCH];
+    local uint4 inputs[AHEAD + 1][CEIL_DIV(IN_WIDTH, 8) * 8 * PIECES], results[2][WIDTH * PIECES];
     local uint exchange[EXCHANGE_WORDS];
     const uint id = get_local_id(0), lane = id % 32, steps = line.band_rows + KERNEL_ROWS - 1;
     uint group = get_group_id(0);
@@ -103,8 +110,10 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
     x += offsets.of[1], y += offsets.of[0];
     epilogue.channels = CHANNELS;
 #define SPOT(i, width) find_spot(id + (i) * GROUP, width, group * WIDTH, first_channel, line, epilogue.channels)
-#define OWN_PIECE(row, i) ((row) + (i) * (GROUP / PIECES) * PITCH + id / PIECES * PITCH + id % PIECES)
-#define OWN_WORDS(row, column) ((local Words *)((row) + ((column) + lane) * PITCH))[id / 32]
+#define OWN_PIECE(row, i) ((row) + (i) * GROUP + place_in_row(id / PIECES, id % PIECES))
+    // Four work-items take two neighbouring quartets of results, so that most of their inputs serve both.
+#define OWN_WORDS(row, quartet) \
+    ((local Words *)((row) + place_in_row(lane / 4 * 8 + 4 * (quartet) + lane % 4, id / 32 * LANES / 8)))[id / 32 % (8 / LANES)]
 
     // Each piece is read for so many rows from the image's first on, and stored for so many from its band's first.
     const global uchar *sources[LOADS];
@@ -123,7 +132,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
         start_copy_or_clear(OWN_PIECE(inputs[slot], i), STEPPED(sources[i], step, line.x_row), is_wanted);  \
     }                                                                                                       \
     END_BATCH_OF_COPIES;
-    UNROLLED(step, AHEAD) { FETCH(step, step) }
+    UNROLLED(slot, AHEAD) { FETCH(line.first_step + slot, slot) }
     UNROLLED(i, STORES) {
         const Spot spot = SPOT(i, WIDTH);
         targets[i] = y + offset_in_y(spot, line);
@@ -145,22 +154,23 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
             UNROLLED(pair, PAIRS) matrices[row][quartet][pair] = narrow_to_halves(taps[2 * pair], taps[2 * pair + 1]) & mask;
         }
     }
-    UNROLLED(age, KERNEL_ROWS) UNROLLED(pair, PAIRS) UNROLLED(i, 4) sums[age][pair][i] = 0;
+    UNROLLED(age, KERNEL_ROWS) UNROLLED(pair, PAIRS) UNROLLED(i, 4) sums[age][pair][i] = bias[2 * pair + i % 2];
 
     // sums[age] is the output row that was opened `age` steps ago. A step stores the result of the one before.
+    // The steps before `first_step` would add only padding.
     uint largest = 0;
-    _Pragma("unroll 1") for (uint first_step = 0; first_step <= steps; first_step += AHEAD + 1) UNROLLED(slot, AHEAD + 1) {
-        const uint step = first_step + slot;
+    _Pragma("unroll 1") for (uint turn = line.first_step; turn <= steps; turn += AHEAD + 1) UNROLLED(slot, AHEAD + 1) {
+        const uint step = turn + slot;
 #if PTX // For other compilers, a few steps too many cost less than barriers behind a condition.
         if (step > steps) continue;
 #endif
         AWAIT_COPIES_BUT(AHEAD - 1);
         barrier(CLK_LOCAL_MEM_FENCE);
-        Pairs values[QUARTETS][2];
-        UNROLLED(quartet, QUARTETS) UNROLLED(side, 2) {
-            values[quartet][side].all = OWN_WORDS(inputs[slot], 32 * side + 4 * quartet);
-            // The instruction wants them in other registers. Without a product, each use gets a copy of its own.
-            if (PAIRS > 1) UNROLLED(pair, PAIRS) values[quartet][side].of[pair] *= line.one;
+        Pairs loaded[QUARTETS + 1], values[QUARTETS][2];
+        UNROLLED(quartet, QUARTETS + 1) loaded[quartet].all = OWN_WORDS(inputs[slot], quartet);
+        // The instruction wants them in other registers. Without a product by 1, each use gets a copy of its own.
+        UNROLLED(quartet, QUARTETS) UNROLLED(side, 2) UNROLLED(pair, PAIRS) {
+            values[quartet][side].of[pair] = loaded[quartet + side].of[pair] * line.ones[side];
         }
         FETCH(step + AHEAD, (slot + AHEAD) % (AHEAD + 1))
         UNROLLED(i, STORES) if (step - KERNEL_ROWS < rows_stored[i]) {
@@ -190,7 +200,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
                 const float *sum = sums[KERNEL_ROWS - 1][pair] + 2 * side;
                 finished.of[pair] = finish_pair(sum[0], sum[1], epilogue);
             }
-            OWN_WORDS(results[slot % 2], 32 * side) = finished.all;
+            OWN_WORDS(results[slot % 2], side) = finished.all;
         }
     }
     AWAIT_COPIES_BUT(0);

@@ -31,8 +31,9 @@ def channels_of(tile: Tile) -> int:
 
 
 def is_whole(tile: Tile) -> bool:
-    """Whether a group is whole warps, and loads whole pixels' worth of pieces."""
-    return tile.lanes in (2, 4, 8) and tile.group % 32 == channels_of(tile) % 8 == 0 and tile.ahead % 2 == 1
+    """Whether a group is whole warps, and loads a power of two of each pixel's pieces."""
+    has_pieces = tile.group % 32 == 0 and channels_of(tile) in (8, 16, 32, 64, 128)
+    return tile.lanes in (2, 4, 8) and has_pieces and tile.ahead % 2 == 1
 
 
 def registers(problem: Problem, tile: Tile) -> int:
@@ -43,8 +44,8 @@ def registers(problem: Problem, tile: Tile) -> int:
 
 def local_bytes(problem: Problem, tile: Tile) -> int:
     """With what the portable form of the matrix instruction takes."""
-    columns = (tile.ahead + 1) * (WIDTH + 4 * (_quartets(problem) - 1)) + 2 * WIDTH
-    return 16 * columns * (channels_of(tile) // 8 | 1) + 24 * tile.group
+    columns = (tile.ahead + 1) * (WIDTH + 8 * (_quartets(problem) // 2)) + 2 * WIDTH
+    return 2 * columns * channels_of(tile) + 24 * tile.group
 
 
 def groups(problem: Problem, tile: Tile) -> int:
@@ -59,7 +60,8 @@ def geometry(problem: Problem, tile: Tile) -> bytes:
     fields += [rows.before, columns.before, min(tile.rows, rows.out), problem.batch]
     for count in (_blocks(problem, tile), _band_pitch(problem), problem.rows.tiles(tile.rows)):
         fields += divisor(count)
-    return struct.pack("2q", x.image, y.image) + words(*fields, 1)
+    first_step = min(rows.before, rows.kernel - 1) if tile.rows >= rows.out else 0
+    return struct.pack("2q", x.image, y.image) + words(*fields, first_step, 1, 1)
 
 
 def _quartets(problem: Problem) -> int:
