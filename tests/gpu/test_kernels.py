@@ -1,10 +1,12 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import dwconv
 from dwconv.gpu.kernels.depthwise import defaults
 from dwconv.gpu.kernels.depthwise.layout import lay_out
-from dwconv.gpu.kernels.depthwise.tile import FAMILIES
+from dwconv.gpu.kernels.depthwise.tile import FAMILIES, Tile
 from tests.data import operands
 from tests.gpu.cases import DEFAULTS, TUNED
 from tests.gpu.devices import (
@@ -114,3 +116,22 @@ def test_tensor_cores_get_no_weights_that_float16_cannot_hold(queue):
     arguments["weights"] = arguments["weights"].astype(np.float32) + 1e-5
     with posing_as_gpu(queue), forcing(case.tile):
         assert checked_kernel(queue, arguments).startswith("sliding")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
+def test_tensor_cores_with_any_tile_and_padding(queue, seed):
+    rng = np.random.default_rng(seed)
+    lanes, group = [(2, 128), (4, 64), (4, 128), (8, 64), (8, 128), (8, 256)][seed % 6]
+    window = tuple(rng.integers(1, 8 if lanes == 8 else 14, 2).tolist())
+    shape = (int(rng.integers(1, 4)), *rng.integers(13, 24, 2).tolist(), 8 * int(rng.integers(1, 10)))
+    padding = tuple(map(tuple, rng.integers(0, 9, (2, 2)).tolist()))
+    tile = Tile("toeplitz", lanes, 4, int(rng.choice([5, 64])), 1 if group > 128 else 3, group)
+    with (
+        posing_as_gpu(queue),
+        forcing(tile),
+        mock.patch("dwconv.gpu.kernels.depthwise.layout.MAX_REGISTERS", 400),
+    ):
+        assert checked_kernel(queue, operands(shape, window, "float16", padding=padding)).startswith(
+            "toeplitz"
+        )

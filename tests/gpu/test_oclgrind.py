@@ -37,7 +37,7 @@ for case in TOUR.values():
 """
 
 EVERY_FUSED_KERNEL = """
-from tests.gpu import test_products as cases
+from tests.gpu import test_products as cases, test_shuffles
 from tests.gpu.devices import new_queue
 
 queue = new_queue()
@@ -45,6 +45,8 @@ for case in cases.QUICK:
     cases.test_one_kernel_does_it_all(queue, *case)
 for seed in range(8):
     cases.test_a_separable_layer_is_one_kernel_with_any_tile(queue, seed)
+cases.test_a_wide_separable_layer_takes_a_few_images_at_a_time(queue, "float16", 2, 3)
+test_shuffles.test_each_block_of_shufflenet_moves_its_channels_once(queue, "float16")
 """
 
 EVERY_INDEXING_KERNEL = """

@@ -6,7 +6,7 @@ from typing import Any
 
 from dwconv.gpu.kernels.depthwise.weights import Traits
 from dwconv.gpu.kernels.excite import commands_of_excitation, excitation_of, mean_of
-from dwconv.gpu.kernels.methods import with_method
+from dwconv.gpu.kernels.methods import stages_of
 from dwconv.gpu.kernels.products import commands_of_product
 from dwconv.gpu.kernels.products.product import Product, product_of
 from dwconv.gpu.kernels.separable import commands_in_turn
@@ -14,7 +14,6 @@ from dwconv.gpu.runtime.command import Command
 from dwconv.gpu.runtime.device import Device
 from dwconv.ir.buffers import Buffer
 from dwconv.ops.chains import ChainSpec
-from dwconv.ops.convolution import ConvolutionSpec
 from dwconv.ops.spec import Spec
 
 _SHORT_FILTER = 1 << 15
@@ -54,7 +53,7 @@ def link_of(spec: Spec, buffers: Sequence[Buffer]) -> Any:
     """An operator's one stage, or the mean that its stages make, or else None."""
     if not all(buffer.size for buffer in buffers):
         return None
-    stages = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+    stages = stages_of(spec, buffers)
     if stages and (mean := mean_of(stages)):
         return mean
     return stages[0] if len(stages) == 1 else None

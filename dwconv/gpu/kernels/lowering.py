@@ -15,7 +15,7 @@ from dwconv.gpu.kernels.lines import (
     softmax_commands,
 )
 from dwconv.gpu.kernels.mapping import gather_commands, join_commands, map_commands, transpose_commands
-from dwconv.gpu.kernels.methods import with_method
+from dwconv.gpu.kernels.methods import stages_of
 from dwconv.gpu.kernels.products import gemm_commands, matmul_commands
 from dwconv.gpu.kernels.ranking import rank_commands, suppress_commands
 from dwconv.gpu.kernels.windowed import windowed_commands
@@ -28,7 +28,6 @@ from dwconv.ir.depthwise import Depthwise
 from dwconv.ir.filtering import plain_passes
 from dwconv.ops.chains import ChainSpec
 from dwconv.ops.concatenation import ConcatenateSpec
-from dwconv.ops.convolution import ConvolutionSpec
 from dwconv.ops.depthwise import DepthwiseSpec
 from dwconv.ops.filtering import FilterSpec
 from dwconv.ops.gather import GatherSpec, PickElementsSpec, PickSpec
@@ -84,7 +83,7 @@ def commands_of(
         device.check_dtype(spec.work if isinstance(spec, FilterSpec) else spec.input.dtype)
     if isinstance(spec, ChainSpec):
         return commands_of_chain(spec, buffers, traits, device)
-    lowered: list[Any] = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+    lowered = stages_of(spec, buffers)
     if isinstance(spec, ConcatenateSpec) and all(stage.function == "copy" for stage in lowered):
         return join_commands(lowered, device)
     is_planar = isinstance(spec, InputTransformSpec) and len(lowered) == 2

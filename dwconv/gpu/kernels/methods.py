@@ -1,8 +1,12 @@
 """The rule that turns method="auto" into the fastest method of a convolution."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from dwconv.ir.buffers import Buffer
 from dwconv.ops.convolution import ConvolutionSpec
+from dwconv.ops.spec import Spec
 
 _NARROW_GROUP = 8
 """With no more output channels in a group than this, most of a product's tile would be empty."""
@@ -10,7 +14,12 @@ _WINOGRAD_CHANNELS = 64
 """With fewer, the transforms' trips through memory cost more than the products that they save."""
 
 
-def with_method(spec: ConvolutionSpec) -> ConvolutionSpec:
+def stages_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Any]:
+    """An operator's stages on a device."""
+    return (_with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+
+
+def _with_method(spec: ConvolutionSpec) -> ConvolutionSpec:
     if spec.method != "auto":
         return spec
     if _suits_winograd(spec):

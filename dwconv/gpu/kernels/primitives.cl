@@ -54,6 +54,17 @@ INLINE uint opaque(uint value) {
     return value;
 }
 
+// The same for an address in local memory.
+INLINE local uchar *opaque_address(local uchar *address) {
+#if PTX
+    uint bits = (size_t)address;
+    __asm__ volatile("" : "+r"(bits));
+    return (local uchar *)(size_t)bits;
+#else
+    return address;
+#endif
+}
+
 // Copies 16 aligned bytes. They have arrived after finish_copies().
 INLINE void start_copy(local uint4 *to, const global uint4 *from) {
 #if PTX >= 80

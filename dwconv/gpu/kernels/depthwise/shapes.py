@@ -48,11 +48,11 @@ def rolled(problem: Problem, device: Device, lanes: int, columns: int, ahead: in
 
 
 def on_tensor_cores(problem: Problem, device: Device, lanes: int) -> Tile:
-    """With as many rows as leave work for every compute unit."""
+    """With as many rows as leave work for most compute units."""
     length = problem.rows.length
     for most in (56, 28, 14, 7):
         tile = Tile("toeplitz", lanes, 4, -(-length // -(-length // most)), ahead=5 if lanes == 8 else 3)
-        if 2 * toeplitz.groups(problem, tile) >= 3 * device.compute_units:
+        if 4 * toeplitz.groups(problem, tile) >= 3 * device.compute_units:
             break
     return tile
 

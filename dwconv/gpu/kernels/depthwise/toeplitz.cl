@@ -16,6 +16,9 @@
 #define PAIRS (LANES / 2)
 // A piece is 8 channels of a pixel.
 #define PIECES (GROUP / 32 * LANES / 8)
+// Where the rows in local memory start: AHEAD + 1 of inputs, and then two of results.
+#define INPUTS(slot) ((slot) * CEIL_DIV(IN_WIDTH, 8) * 8 * PIECES)
+#define RESULTS(slot) (INPUTS(AHEAD + 1) + (slot) * WIDTH * PIECES)
 #define LOADS CEIL_DIV(IN_WIDTH * PIECES, GROUP)
 #define STORES CEIL_DIV(WIDTH * PIECES, GROUP)
 
@@ -44,7 +47,7 @@ INLINE Spot find_spot(uint piece, uint width, uint first_column, int first_chann
     return spot;
 }
 
-// Where a piece of a row lies in local memory, which bounds this kernel. Eight neighbouring work-items access eight
+// Where a piece of a row lies in local memory. Eight neighbouring work-items access eight
 // neighbouring pieces, or the same piece of columns 0 to 3 and 8 to 11. Either way they meet in no bank.
 INLINE uint place_in_row(uint column, uint piece) {
     const uint low = column & 3, high = column >> 3 & 1;
@@ -102,7 +105,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
     global uchar *restrict y, const global uchar *restrict x, const global float *restrict weights, Offsets offsets,
     ENDING, Line line
 ) {
-    local uint4 inputs[AHEAD + 1][CEIL_DIV(IN_WIDTH, 8) * 8 * PIECES], results[2][WIDTH * PIECES];
+    local uint4 held[RESULTS(2)];
     local uint exchange[EXCHANGE_WORDS];
     const uint id = get_local_id(0), lane = id % 32, steps = line.band_rows + KERNEL_ROWS - 1;
     uint group = get_group_id(0);
@@ -110,10 +113,19 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
     x += offsets.of[1], y += offsets.of[0];
     epilogue.channels = CHANNELS;
 #define SPOT(i, width) find_spot(id + (i) * GROUP, width, group * WIDTH, first_channel, line, epilogue.channels)
-#define OWN_PIECE(row, i) ((row) + (i) * GROUP + place_in_row(id / PIECES, id % PIECES))
+
     // Four work-items take two neighbouring quartets of results, so that most of their inputs serve both.
-#define OWN_WORDS(row, quartet) \
-    ((local Words *)((row) + place_in_row(lane / 4 * 8 + 4 * (quartet) + lane % 4, id / 32 * LANES / 8)))[id / 32 % (8 / LANES)]
+    local uchar *own_piece = opaque_address((local uchar *)(held + place_in_row(id / PIECES, id % PIECES)));
+    local uchar *own_words[QUARTETS + 1];
+    UNROLLED(quartet, QUARTETS + 1) {
+        const uint place = place_in_row(lane / 4 * 8 + 4 * quartet + lane % 4, id / 32 * LANES / 8);
+        if (quartet % 2 && PIECES > 1) // The twist stays the same, so a constant offset spares a register.
+            own_words[quartet] = own_words[quartet & ~1] + 4 * PIECES * 16;
+        else
+            own_words[quartet] = opaque_address((local uchar *)(held + place) + id / 32 * LANES % 8 * 2);
+    }
+#define OWN_PIECE(row, i) ((local uint4 *)own_piece + (row) + (i) * GROUP)
+#define OWN_WORDS(row, quartet) *(local Words *)(own_words[quartet] + 16 * (row))
 
     // Each piece is read for so many rows from the image's first on, and stored for so many from its band's first.
     const global uchar *sources[LOADS];
@@ -129,10 +141,10 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
 #define FETCH(step, slot)                                                                                   \
     UNROLLED(i, LOADS) if ((i + 1) * GROUP <= IN_WIDTH * PIECES || id + i * GROUP < IN_WIDTH * PIECES) {    \
         const bool is_wanted = first_rows[i] + (step) < rows_read[i];                                       \
-        start_copy_or_clear(OWN_PIECE(inputs[slot], i), STEPPED(sources[i], step, line.x_row), is_wanted);  \
+        start_copy_or_clear(OWN_PIECE(INPUTS(slot), i), STEPPED(sources[i], step, line.x_row), is_wanted);  \
     }                                                                                                       \
     END_BATCH_OF_COPIES;
-    UNROLLED(slot, AHEAD) { FETCH(line.first_step + slot, slot) }
+    UNROLLED(slot, AHEAD + 1) { FETCH(line.first_step + slot, slot) }
     UNROLLED(i, STORES) {
         const Spot spot = SPOT(i, WIDTH);
         targets[i] = y + offset_in_y(spot, line);
@@ -156,9 +168,13 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
     }
     UNROLLED(age, KERNEL_ROWS) UNROLLED(pair, PAIRS) UNROLLED(i, 4) sums[age][pair][i] = bias[2 * pair + i % 2];
 
-    // sums[age] is the output row that was opened `age` steps ago. A step stores the result of the one before.
-    // The steps before `first_step` would add only padding.
+    // sums[age] is the output row that was opened `age` steps ago. A step stores the result of the one before,
+    // and loads the inputs of the next. The steps before `first_step` would add only padding.
     uint largest = 0;
+    Pairs loaded[QUARTETS + 1];
+    AWAIT_COPIES_BUT(AHEAD);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLLED(quartet, QUARTETS + 1) loaded[quartet].all = OWN_WORDS(INPUTS(0), quartet);
     _Pragma("unroll 1") for (uint turn = line.first_step; turn <= steps; turn += AHEAD + 1) UNROLLED(slot, AHEAD + 1) {
         const uint step = turn + slot;
 #if PTX // For other compilers, a few steps too many cost less than barriers behind a condition.
@@ -166,15 +182,15 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
 #endif
         AWAIT_COPIES_BUT(AHEAD - 1);
         barrier(CLK_LOCAL_MEM_FENCE);
-        Pairs loaded[QUARTETS + 1], values[QUARTETS][2];
-        UNROLLED(quartet, QUARTETS + 1) loaded[quartet].all = OWN_WORDS(inputs[slot], quartet);
+        Pairs values[QUARTETS][2];
         // The instruction wants them in other registers. Without a product by 1, each use gets a copy of its own.
         UNROLLED(quartet, QUARTETS) UNROLLED(side, 2) UNROLLED(pair, PAIRS) {
             values[quartet][side].of[pair] = loaded[quartet + side].of[pair] * line.ones[side];
         }
-        FETCH(step + AHEAD, (slot + AHEAD) % (AHEAD + 1))
+        UNROLLED(quartet, QUARTETS + 1) loaded[quartet].all = OWN_WORDS(INPUTS((slot + 1) % (AHEAD + 1)), quartet);
+        FETCH(step + AHEAD + 1, slot)
         UNROLLED(i, STORES) if (step - KERNEL_ROWS < rows_stored[i]) {
-            const uint4 piece = *OWN_PIECE(results[(slot + 1) % 2], i);
+            const uint4 piece = *OWN_PIECE(RESULTS((slot + 1) % 2), i);
             *(global uint4 *)STEPPED(targets[i], step - KERNEL_ROWS, line.y_row) = piece;
             largest = extreme_halves(extreme_halves(piece.x, piece.y, true), largest, true);
             largest = extreme_halves(extreme_halves(piece.z, piece.w, true), largest, true);
@@ -183,14 +199,14 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
             const int age = KERNEL_ROWS - 1 - younger;
             float *sum = sums[age][pair];
             UNROLLED(i, 4) sum[i] = age ? sums[age ? age - 1 : 0][pair][i] : bias[2 * pair + i % 2];
-#define INPUTS(quartet) values[quartet][0].of[pair], values[quartet][1].of[pair]
+#define VALUES(quartet) values[quartet][0].of[pair], values[quartet][1].of[pair]
 #define MATRIX(quartet) matrices[age][quartet][pair]
             UNROLLED(i, QUARTETS / 2) {
-                const uint4 eight = (uint4)(INPUTS(2 * i), INPUTS(2 * i + 1));
+                const uint4 eight = (uint4)(VALUES(2 * i), VALUES(2 * i + 1));
                 multiply_tile(sum, sum + 1, sum + 2, sum + 3, eight, (uint2)(MATRIX(2 * i), MATRIX(2 * i + 1)), exchange);
             }
             if (QUARTETS % 2) {
-                const uint2 four = (uint2)(INPUTS(QUARTETS - 1));
+                const uint2 four = (uint2)(VALUES(QUARTETS - 1));
                 multiply_short_tile(sum, sum + 1, sum + 2, sum + 3, four, MATRIX(QUARTETS - 1), exchange);
             }
         }
@@ -200,7 +216,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void toeplitz(
                 const float *sum = sums[KERNEL_ROWS - 1][pair] + 2 * side;
                 finished.of[pair] = finish_pair(sum[0], sum[1], epilogue);
             }
-            OWN_WORDS(results[slot % 2], side) = finished.all;
+            OWN_WORDS(RESULTS(slot % 2), side) = finished.all;
         }
     }
     AWAIT_COPIES_BUT(0);

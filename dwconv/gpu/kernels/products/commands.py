@@ -28,8 +28,8 @@ def matmul_commands(stage: MatMul, device: Device) -> list[Command]:
 def commands_of_product(product: Product, device: Device) -> list[Command]:
     *better, last = ranked(product, device)
     for tile in better:
-        command, steps = _command(product, tile, device), 1 if product.stage.weights_quant else 4
-        turns = -(-product.quads // tile.quads) * (2 + tile.quads * steps)
+        command = _command(product, tile, device)
+        turns = -(-product.quads // tile.quads) * (2 + tile.quads * product.quad_steps)
         if command.fits(GROUP) and turns <= (device.most_turns or turns):
             return [command.over_groups(tile.groups(product), GROUP)]
     device.check_turns("direct", product.quads)
@@ -39,7 +39,7 @@ def commands_of_product(product: Product, device: Device) -> list[Command]:
 def _command(product: Product, tile: Tile, device: Device) -> Command:
     stage, inner, link = product.stage, product.inner, product.link
     is_quantized, channels = stage.weights_quant is not None, stage.groups * stage.width
-    steps = -(-product.quads // tile.quads) * tile.quads * (1 if is_quantized else 4)
+    steps = -(-product.quads // tile.quads) * tile.quads * product.quad_steps
     pitch = -(-stage.width // tile.channels) * tile.channels
     work = np.dtype(np.int32) if is_quantized else real_dtype(stage.source.dtype)
     fill = partial(packed_weights, stage, tile, steps, pitch)

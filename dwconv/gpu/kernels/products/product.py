@@ -33,6 +33,11 @@ class Product(NamedTuple):
         return self.stage.taps * -(-self.stage.depth // 4)
 
     @property
+    def quad_steps(self) -> int:
+        """QUAD_STEPS of windows.cl."""
+        return 1 if self.stage.weights_quant else 4
+
+    @property
     def steps(self) -> list[int]:
         """ROW_STEP and COLUMN_STEP of patches.cl."""
         axes = (self.inner.rows, self.inner.columns) if self.inner else ()

@@ -166,7 +166,7 @@ _LONE_GROUP = 1.2
 def cost(product: Product, device: Device, tile: Tile) -> float:
     """About the cycles of the busiest compute unit."""
     stage, prices, held = product.stage, _PRICES[tile.kernel], tile.runs * tile.lanes
-    results, steps, pixels = tile.columns * held, 1 if stage.weights_quant else 4, tile.columns
+    results, steps, pixels = tile.columns * held, product.quad_steps, tile.columns
     if tile.kernel == "gemm":
         steps, pixels = steps * tile.quads, -(-tile.pixels * tile.quads // GROUP)
     loads = {"gemm": steps * (tile.columns + held) / 4, "direct": steps, "mma": held / 2}[tile.kernel]
