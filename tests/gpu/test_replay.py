@@ -24,13 +24,13 @@ def replaying(request, queue, device):
     device.has_command_buffers &= request.param
 
 
-def polynomial():
+def polynomial(backend="auto"):
     """The input is read in the middle of the plan too, and nodes that are alike share a command."""
     graph = Graph()
     y = x = graph.input("x", dwconv.TensorInfo(X.shape, X.dtype))
     for other in (x, None, None, x, None, None, None):
         y = graph.add(y, y if other is None else other)
-    return graph.compile(y)
+    return graph.compile(y, backend)
 
 
 @pytest.mark.usefixtures("replaying")
@@ -78,3 +78,11 @@ def test_a_launch_that_fails_is_reported_and_the_next_run_is_right(queue, device
 def test_without_the_library_pyopencl_launches_each_kernel(queue):
     with mock.patch.object(replay, "_has_library", return_value=False):
         np.testing.assert_array_equal(polynomial()(upload(queue, X)).get(), 72 * X)
+
+
+def test_a_host_input_is_free_again_when_its_run_returns():
+    model, x = polynomial("gpu"), X.copy()
+    for index in range(20):
+        result = model(x)
+        x += 1
+        np.testing.assert_array_equal(result, 72 * (X + index))

@@ -58,7 +58,7 @@ def test_another_queue_is_flushed_before_its_event_is_waited_for(user, tmp_path)
 
     with mock.patch.object(cl.CommandQueue, "flush", record):
         if user in ("to_host", "weights"):  # These block, so they are stopped where they would wait.
-            with mock.patch.object(cl.array.Array, "get", side_effect=EOFError), pytest.raises(EOFError):
+            with mock.patch.object(cl, "enqueue_copy", side_effect=EOFError), pytest.raises(EOFError):
                 use(array)
         else:
             use(array)

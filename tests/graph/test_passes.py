@@ -271,7 +271,9 @@ def test_a_shuffle_of_channels_stays_in_nhwc(backend):
         y = graph.reshape(graph.transpose(y, (0, 2, 1, 3, 4)), (2, 12, 5, 6))
         return graph.conv2d(y, random(4, 12, 1, 1), layout="NCHW")
 
-    assert operators_run(build, random(2, 4, 5, 6), backend) == ["transpose", "conv2d"] * 2 + ["transpose"]
+    shuffle = "gather" if backend == "gpu" else "transpose"
+    expected = ["transpose", "conv2d", shuffle, "conv2d", "transpose"]
+    assert operators_run(build, random(2, 4, 5, 6), backend) == expected
 
 
 @pytest.mark.parametrize(
