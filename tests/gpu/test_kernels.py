@@ -110,6 +110,20 @@ def test_tensor_cores_keep_a_value_that_is_not_finite_within_its_windows(queue, 
         assert checked_kernel(queue, arguments) == case.kernel
 
 
+def test_tensor_cores_give_an_image_the_same_bits_anywhere_in_its_batch(queue):
+    case = next(case for case in TUNED if case.tile.family == "toeplitz")
+    arguments = operands(case.shape, case.window, case.dtype, padding="same")
+    # Large terms that cancel leave the order of the sum in the result.
+    x, weights = arguments.pop("x"), arguments["weights"]
+    x[:], x[:, :, ::2], weights[:, 0], weights[:, 4] = x[0], 3000, 5, -5
+    with posing_as_gpu(queue), forcing(case.tile):
+        plan = dwconv.DepthwiseConv2D(**arguments).prepare(upload(queue, x))
+    assert plan.kernel == case.kernel
+    first, *others = plan(upload(queue, x)).get()
+    for other in others:
+        np.testing.assert_array_equal(other, first)
+
+
 def test_tensor_cores_get_no_weights_that_float16_cannot_hold(queue):
     case = next(case for case in TUNED if case.tile.family == "toeplitz")
     arguments = operands(case.shape, case.window, case.dtype, padding="same")

@@ -98,9 +98,7 @@ def _on_tensor_cores(problem: Problem, device: Device) -> Iterator[Tile]:
     """They also work on the padding and on spare channels, which only a large filter makes up for."""
     rows, columns = problem.stage.rows, problem.stage.columns
     tile = on_tensor_cores(problem, device, 8 if problem.taps <= 25 else 4 if problem.taps <= 121 else 2)
-    is_roomy = all(
-        axis.out >= (axis.kernel + 1 if problem.taps > 49 else 2 * axis.kernel) for axis in (rows, columns)
-    )
+    is_roomy = all(axis.out > (1 if problem.taps > 49 else 2) * axis.kernel for axis in (rows, columns))
     spare = -problem.stage.channels % toeplitz.channels_of(tile) / problem.stage.channels
     if min(rows.kernel, columns.kernel) >= 5 and is_roomy and spare <= problem.taps / 200:
         yield tile

@@ -73,6 +73,10 @@ def _blocks(problem: Problem, tile: Tile) -> int:
 
 
 def _band_pitch(problem: Problem) -> int:
-    """The padding before a band also serves as the padding after its neighbour."""
+    """The padding before a band also serves as the padding after its neighbour.
+
+    It is whole quartets, so that every image has its terms summed in the same order, and gets the same bits.
+    """
     window = problem.stage.columns
-    return max(window.before + window.size, window.out + window.kernel - 1 - window.before, window.out)
+    width = max(window.before + window.size, window.out + window.kernel - 1 - window.before, window.out)
+    return -(-width // 4) * 4
