@@ -235,6 +235,8 @@ def on_host(array: Array) -> NDArray[Any]:
         flush_for(array.queue, event)
     # PyOpenCL reads only contiguous arrays, so this reads all the bytes that the array spans.
     start, end = byte_range(array)
+    if hasattr(array.base_data, "svm_ptr"):  # It reads shared virtual memory only whole.
+        start, end = -array.offset, (array.base_data.size or array.offset + end) - array.offset
     span = type(array)(
         array.queue,
         end - start,

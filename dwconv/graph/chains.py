@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from dwconv.graph.nodes import Flow, Node, Value
@@ -16,10 +17,19 @@ _LONGEST = 6
 """In nodes. It holds a block of MobileNet or BlazeFace, and keeps the search linear."""
 
 
+@dataclass(frozen=True, eq=False)
 class _Chain(Node):
+    _pickled = ("nodes", "threads")
+
+    nodes: Sequence[Node] = field(repr=False)
+    threads: int = field(repr=False)
+
     @property
     def traits(self) -> Traits:
         return Traits()
+
+    def _restore(self, **arguments: Any) -> None:
+        vars(self).update(vars(chain_of(**arguments)))
 
 
 def with_chains(flow: Flow, chaining: Chaining, threads: int) -> Flow:
@@ -72,4 +82,6 @@ def chain_of(nodes: Sequence[Node], threads: int) -> Node:
     by_role = {f"tensors[{index}]": value for index, value in enumerate(inputs)}
     operands = [Operand(role, None, value.info) for role, value in by_role.items()]
     call = Call(spec, operands, constants=lambda: linked([node.call.constants() for node in nodes]))
-    return _Chain(last.index, "+".join(node.operator for node in nodes), by_role, last.output, {}, call)
+    return _Chain(
+        last.index, "+".join(node.operator for node in nodes), by_role, last.output, {}, call, nodes, threads
+    )

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,7 +122,7 @@ class Node(Pickled, home="dwconv.graph"):
         ('depthwise_conv2d', ['x', 'weights'], ((1, 1), (1, 1)))
     """
 
-    _pickled = ("index", "operator", "inputs", "output", "options")
+    _pickled: ClassVar[tuple[str, ...]] = ("index", "operator", "inputs", "output", "options")
 
     index: int
     operator: str

@@ -54,8 +54,8 @@ def separable_conv2d(
     """`depthwise_conv2d` and then a 1x1 `conv2d`. In 8 bits it gives the same bits as those two.
 
     The CPU takes a band of rows through both, so the tensor between them stays in the cache. A GPU runs
-    most NHWC layers as one kernel. The stride, padding and dilation apply to the depthwise convolution, and
-    `bias`, `activation` and `out_quant` to the result.
+    small and thin NHWC layers as one kernel, and wide ones a few images at a time. The stride, padding and
+    dilation apply to the depthwise convolution, and `bias`, `activation` and `out_quant` to the result.
 
     Args:
         x: (N, H, W, C) or (N, C, H, W), as `layout` says, with or without the batch axis. It holds float16,

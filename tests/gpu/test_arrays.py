@@ -213,3 +213,12 @@ def test_a_device_array_of_the_other_byte_order_is_refused(queue):
 def test_to_device_refuses_what_is_no_queue():
     with pytest.raises(TypeError, match=r"queue must be a pyopencl\.CommandQueue"):
         to_device(np.zeros(3), "gpu")
+
+
+def test_a_view_of_shared_virtual_memory_comes_back(queue):
+    if not getattr(queue.device, "svm_capabilities", 0):
+        pytest.skip("this device has no shared virtual memory")
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    array = cl.array.to_device(queue, values, allocator=cl.tools.SVMAllocator(queue.context, queue=queue))
+    for index in (np.s_[1, 1], np.s_[:, ::-1, 1:3]):
+        np.testing.assert_array_equal(dwconv.gpu.to_host(array[index]), values[index], strict=True)

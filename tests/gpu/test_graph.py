@@ -1,4 +1,5 @@
 import functools
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -58,3 +59,12 @@ def test_scaled_accumulators_get_the_activation_of_floats(queue, activation):
     y = graph.affine(sums, np.float32(1e-3), np.float32(0.1), activation=activation)
     expected = graph.compile(y, "reference")(x)
     np.testing.assert_allclose(graph.compile(y)(upload(queue, x)).get(), expected, atol=1e-6, strict=True)
+
+
+def test_a_run_with_nothing_to_compute_lets_go_of_its_input():
+    graph, x = Graph(), random(8)
+    nothing = graph.slice(graph.input("x", dwconv.TensorInfo(x.shape, x.dtype)), (slice(0, 0),))
+    model, alive = graph.compile(nothing, "gpu"), weakref.ref(x)
+    assert model(x).shape == (0,)
+    del x
+    assert alive() is None

@@ -1,5 +1,7 @@
 """A channel shuffle is one gather, with the concatenations and slices around it."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -93,3 +95,10 @@ def test_other_moves_stay_as_they_are(shape, move):
     graph, x, _ = start(shape)
     flow = graph.compile(move(graph, x))._flow
     assert gather_shuffles(flow).nodes == flow.nodes
+
+
+def test_the_fused_nodes_of_a_profile_can_be_pickled():
+    graph, x, array = start((2, 3, 4))
+    model = graph.compile(shuffled(graph, graph.concatenate([x, x], -1)), "gpu")
+    (timing,) = pickle.loads(pickle.dumps(model.profile({"x": array}, runs=1)))
+    assert (timing.node.operator, timing.node.output.shape) == ("concatenate+gather", (2, 3, 8))

@@ -19,7 +19,7 @@ from dwconv.ops.spec import Spec
 _SHORT_FILTER = 1 << 15
 """The multiply-adds for each compute unit, up to which a depthwise layer takes less time than its launch."""
 _LONGEST_PIXEL = 9000
-"""One work-group filters a whole pixel. So many multiply-adds fit in that time; in 8 bits, half."""
+"""One work-group filters a whole pixel. So many multiply-adds take it as long as a launch."""
 _SPARE_WIDTH = 256
 """Up to so many result channels, units that would be idle take the tiles that repeat a short filter."""
 _WIDEST_RESULT = 64
@@ -71,7 +71,8 @@ def filtering_pays(product: Product, device: Device) -> bool:
     is_short = (
         stage.pixels * of_pixel * max(stage.width / _SPARE_WIDTH, 1) <= _SHORT_FILTER * device.compute_units
     )
-    if is_short and of_pixel <= _LONGEST_PIXEL // (2 if stage.weights_quant else 1):
+    # Filtering bytes takes about twice as long as filtering floats.
+    if is_short and of_pixel * (2 if stage.weights_quant else 1) <= _LONGEST_PIXEL:
         return True
     pixel_bytes = stage.depth * stage.source.dtype.itemsize
     is_thin = stage.width <= _WIDEST_RESULT and pixel_bytes >= _LEAST_PIXEL_BYTES

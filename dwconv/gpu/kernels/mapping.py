@@ -148,6 +148,7 @@ def _join_command(copies: Sequence[Map], device: Device) -> Command:
 
 def gather_commands(stage: Gather | Pick, device: Device, parts: Sequence[Buffer] = ()) -> list[Command]:
     """Two to five `parts` stand for a source that is their concatenation along the gathered axis."""
+    assert len(parts) <= _PARTS
     width, nbytes = stage.inner * stage.source.dtype.itemsize, stage.target.nbytes
     unit, wide = lanes_for(1, width), is_wide(stage.source.nbytes, nbytes)
     defines: dict[str, object] = {

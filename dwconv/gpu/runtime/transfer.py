@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dwconv.core.errors import ArgumentTypeError
 from dwconv.core.tensor import Array, Tensor, join, on_host, split
 from dwconv.gpu import _fork
-from dwconv.gpu.runtime import arrays, staging
+from dwconv.gpu.runtime import staging
 from dwconv.gpu.runtime.opencl import cl
 from dwconv.gpu.runtime.stream import Stream, default_stream, stream_for, stream_of
 
@@ -48,8 +48,7 @@ def upload(stream: Stream, values: NDArray[Any], is_lent: bool = False) -> Array
 
     with stream.device.failing_to(f"receive {array.nbytes} bytes"):
         if array.nbytes <= size and is_lent:
-            event = cl.enqueue_copy(stream.queue, array.base_data, source, is_blocking=False)
-            arrays.record(event, array, stream)
+            array.add_event(cl.enqueue_copy(stream.queue, array.base_data, source, is_blocking=False))
         elif array.nbytes <= size:
             cl.enqueue_copy(stream.queue, array.base_data, source)
         else:

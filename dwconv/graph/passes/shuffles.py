@@ -15,7 +15,7 @@ from dwconv.ops.concatenation import ConcatenateSpec
 from dwconv.ops.rearrangement import RearrangeSpec
 
 _MOST_SOURCES = 5
-"""As many as one kernel reads."""
+"""As many as the GPU's gather kernel has arguments for."""
 _MOST_CHANNELS = 2048
 """A longer row is more likely a matrix, which a transposition moves faster."""
 

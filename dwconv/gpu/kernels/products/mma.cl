@@ -39,6 +39,7 @@ INLINE void load_pieces(Packet *pieces, Source source, const Pixel *pixels, posi
             UNROLLED(i, 4) pieces[column].words[i] = multiply_halves(pieces[column].words[i], factors.words[i]);
         } else {
             // The instruction wants them in other registers. Without a product by 1, each use gets a copy of its own.
+            // This kernel takes only one group, but the compiler does not know that.
             UNROLLED(i, 4) pieces[column].words[i] *= (uint)g.groups;
         }
     }
