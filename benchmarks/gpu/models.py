@@ -1,7 +1,8 @@
 """Times whole networks on an NVIDIA GPU against PyTorch with batch norm folded, replayed as a CUDA graph.
 
-Each time is the median of calls that wait for their result. PyTorch has TF32 off, and takes the faster of its
-two layouts. "CPU ms" is dwconv's CPU backend on all cores. It needs torchvision and onnx.
+Each call waits for its result, and a time is the best median of several rounds, which all take in turn. PyTorch
+has TF32 off, and takes the faster of its two layouts. "CPU ms" is dwconv's CPU backend on all cores. It needs
+torchvision and onnx.
 """
 
 import argparse
@@ -30,7 +31,9 @@ from benchmarks.networks import Network, from_torchvision, untrained
 SHAPE = (3, 224, 224)
 TOLERANCES = {"float32": 1e-3, "float16": 0.2}
 """Of the logits' range. Networks with random weights magnify each rounding far more than trained ones do."""
-_RUNS = 101
+_RUNS, _ROUNDS = 101, 5
+_Calls = tuple[Callable[[], Any], Callable[[], Any]]
+"""From and to the device, and from and to the host."""
 
 
 def network_of(name: str) -> Network:
@@ -57,17 +60,14 @@ def build(path: Path, dtype: str, batch: int) -> None:
     loaded(path, dtype, batch)(images(batch))
 
 
-def ours(model: Any, x: Any) -> tuple[float, float]:
-    """µs from and to the device, and from and to the host."""
+def ours(model: Any, x: Any) -> _Calls:
     resident = dwconv.gpu.to_device(x)
-    return _median(lambda: (model(resident), resident.queue.finish())), _median(lambda: model(x))
+    return lambda: (model(resident), resident.queue.finish()), partial(model, x)
 
 
 @torch.inference_mode()
-def pytorch(
-    folded: torch.nn.Module, x: Any, dtype: str, layout: torch.memory_format
-) -> tuple[float, float, Any]:
-    """The same two times, and the logits."""
+def pytorch(folded: torch.nn.Module, x: Any, dtype: str, layout: torch.memory_format) -> tuple[_Calls, Any]:
+    """With the logits."""
     kind = getattr(torch, dtype)
     model = copy.deepcopy(folded).to("cuda", kind, memory_format=layout)
     staged = torch.from_numpy(x).cuda()
@@ -75,18 +75,29 @@ def pytorch(
     replay, logits = cudnn.captured(lambda: model(resident))
     replay_whole, wide = cudnn.captured(lambda: model(staged.to(kind, memory_format=layout)).float())
 
+    def on_device(_: object = (model, resident)) -> None:
+        """A CUDA graph does not keep alive the tensors that it reads, so the default argument does."""
+        replay()
+        torch.cuda.synchronize()
+
+    @torch.inference_mode()
     def host_to_host() -> Any:
         staged.copy_(torch.from_numpy(x))
         replay_whole()
         return wide.cpu().numpy()
 
-    times = _median(lambda: (replay(), torch.cuda.synchronize())), _median(host_to_host)
-    return *times, logits.float().cpu().numpy()
+    on_device()
+    return (on_device, host_to_host), logits.float().cpu().numpy()
+
+
+def _best_medians(calls: list[Callable[[], Any]]) -> Any:
+    """In µs. At batch 1 the host sets the pace, and its speed changes from one moment to the next."""
+    return np.min([[_median(call) for call in calls] for _ in range(_ROUNDS)], axis=0)
 
 
 def _median(call: Callable[[], Any]) -> float:
-    """Of as many calls as take about a tenth of a second."""
-    return wall_time(call, int(np.clip(1e5 / wall_time(call, 3), 11, _RUNS)))
+    """Of as many calls as take about a twentieth of a second."""
+    return wall_time(call, int(np.clip(5e4 / wall_time(call, 3), 5, _RUNS)))
 
 
 def measure(path: Path, args: argparse.Namespace) -> list[dict[str, Any]]:
@@ -96,20 +107,20 @@ def measure(path: Path, args: argparse.Namespace) -> list[dict[str, Any]]:
         theirs = [
             pytorch(folded, x, dtype, layout) for layout in (torch.contiguous_format, torch.channels_last)
         ]
-        expected = exact.setdefault(batch, theirs[0][2])
-        error, their_error = (np.abs(y - expected).max() / np.ptp(expected) for y in (model(x), theirs[1][2]))
+        expected = exact.setdefault(batch, theirs[0][1])
+        error, their_error = (np.abs(y - expected).max() / np.ptp(expected) for y in (model(x), theirs[1][1]))
         if not error <= TOLERANCES[dtype]:
             raise AssertionError(f"{path.stem} in {dtype} is {error:.2g} of the range from PyTorch's float32")
         row = {"network": path.stem, "dtype": dtype, "batch": batch}
-        for index, (where, time) in enumerate(zip(("", "host "), ours(model, x), strict=True)):
-            peer = min(each[index] for each in theirs)
+        times = _best_medians([*ours(model, x), *theirs[0][0], *theirs[1][0]]).reshape(3, 2)
+        for where, time, peer in zip(("", "host "), times[0], times[1:].min(axis=0), strict=True):
             row |= {
                 f"{where}ms": time / 1000,
                 f"PyTorch {where}ms": peer / 1000,
                 f"{where}ratio": peer / time,
             }
         if (dtype, batch) == ("float32", 1):
-            row["CPU ms"] = _median(partial(dwconv.load(path, "cpu"), x)) / 1000
+            row["CPU ms"] = _best_medians([partial(dwconv.load(path, "cpu"), x)])[0] / 1000
         rows.append(row | {"error": error, "PyTorch's error": their_error})
     return rows
 
