@@ -1,8 +1,8 @@
 """Times whole networks on an NVIDIA GPU against PyTorch with batch norm folded, replayed as a CUDA graph.
 
-Each call waits for its result, and a time is the best median of several rounds, which all take in turn. PyTorch
-has TF32 off, and takes the faster of its two layouts. "CPU ms" is dwconv's CPU backend on all cores. It needs
-torchvision and onnx.
+Each call waits for its result, and a time is the best median of several rounds, which all take in turn.
+PyTorch has TF32 off, and takes the faster of its two layouts. "CPU ms" is dwconv's CPU backend on all cores.
+It needs torchvision and onnx.
 """
 
 import argparse
