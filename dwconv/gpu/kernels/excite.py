@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from dwconv.core.activation import IDENTITY
 from dwconv.gpu.kernels import epilogue
 from dwconv.gpu.kernels.common import is_wide, lanes_for, shared_command
-from dwconv.gpu.kernels.lines import can_finish
+from dwconv.gpu.kernels.lines import ends_in_finish
 from dwconv.gpu.runtime.command import Command
 from dwconv.gpu.runtime.device import Device
 from dwconv.ir.buffers import Buffer, Constants
-from dwconv.ir.stages import Gemm, Map, Reduce
+from dwconv.ir.stages import Gemm, Reduce
 
 _GROUP = 256
 _LONGEST = 2048
@@ -61,7 +61,7 @@ class Excitation(NamedTuple):
 def mean_of(stages: Sequence[Any]) -> Mean | None:
     """If an operator's stages are such a mean."""
     *sums, last = stages
-    if isinstance(last, Map) and sums and isinstance(sums[-1], Reduce) and can_finish(sums[-1], last):
+    if ends_in_finish(stages):
         if last.finish is None or last.finish.epilogue.activation != IDENTITY:
             return None
         target = last.target.buffer

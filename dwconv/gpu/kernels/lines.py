@@ -12,7 +12,7 @@ from dwconv.gpu.runtime.arrays import UNITS
 from dwconv.gpu.runtime.command import GROUP, Command
 from dwconv.gpu.runtime.device import Device
 from dwconv.ir.buffers import Buffer
-from dwconv.ir.stages import ArgMax, Finish, Map, Normalize, Reduce, Softmax
+from dwconv.ir.stages import ArgMax, Finish, Map, Normalize, Reduce, Softmax, Stage
 
 _PACKETS_PER_MEMBER = 4
 _MOST_HELD = 64
@@ -34,15 +34,18 @@ class _Teams(NamedTuple):
 
 
 def reduce_commands(stage: Reduce, device: Device, after: Map | None = None) -> list[Command]:
-    """`after` is a map that `can_finish` accepts."""
+    """`after` is a map that `ends_in_finish` accepts."""
     defines = {"FUNCTION": f"REDUCE_{stage.function.upper()}", "FINISHED": int(after is not None)}
     buffers = (after.target.buffer if after else stage.target, stage.source)
     numbers, finish = (stage.zero, stage.scale, 0, 0), after.finish if after else None
     return [_command("reduce", stage, stage.chunk, defines, buffers, numbers, finish, device)]
 
 
-def can_finish(stage: Reduce, after: Map) -> bool:
-    """Whether the map only activates the totals, and stores them as floats no wider than the terms."""
+def ends_in_finish(stages: Sequence[Stage]) -> bool:
+    """Whether a last map only activates a reduction's totals, and stores floats no wider than the terms."""
+    stage, after = [None, None, *stages][-2:]
+    if not (isinstance(stage, Reduce) and isinstance(after, Map)):
+        return False
     dtype, (totals, *_) = stage.source.dtype, after.sources
     is_plain = (
         after.function == "value" and totals.buffer is stage.target and after.shape == (stage.target.size,)

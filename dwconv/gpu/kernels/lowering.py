@@ -9,7 +9,7 @@ from dwconv.gpu.kernels.depthwise.weights import Traits, float_traits, traits
 from dwconv.gpu.kernels.gradients import grad_input_commands, grad_weights_commands
 from dwconv.gpu.kernels.lines import (
     argmax_commands,
-    can_finish,
+    ends_in_finish,
     normalize_commands,
     reduce_commands,
     softmax_commands,
@@ -90,7 +90,7 @@ def commands_of(
     if is_planar and (commands := planar_commands(lowered[0], lowered[1], device)):
         return commands
     ending = []
-    if [type(stage) for stage in lowered[-2:]] == [stages.Reduce, stages.Map] and can_finish(*lowered[-2:]):
+    if ends_in_finish(lowered):
         lowered, ending = lowered[:-2], reduce_commands(lowered[-2], device, lowered[-1])
     return [command for stage in lowered for command in _commands_for(stage, traits, device)] + ending
 
