@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,10 @@ os.environ.pop("DWCONV_BACKEND", None)
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.pop("PYTHONIOENCODING", None)
+
+# A script's background job starts with Ctrl-C ignored, which the processes under test would inherit.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 COMPILED = [pytest.param("cpu", marks=pytest.mark.cpu), pytest.param("gpu", marks=pytest.mark.gpu)]
 
