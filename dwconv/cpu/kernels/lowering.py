@@ -28,7 +28,7 @@ from dwconv.cpu.kernels.depthwise.rules import separates_in_registers
 from dwconv.cpu.kernels.gemm import dots, planar
 from dwconv.cpu.kernels.gradients import inputs as grad_input
 from dwconv.cpu.kernels.gradients import weights as grad_weights
-from dwconv.cpu.kernels.methods import with_method
+from dwconv.cpu.kernels.methods import stages_of
 from dwconv.cpu.runtime.command import Command
 from dwconv.ir import stages
 from dwconv.ir.buffers import Buffer
@@ -72,7 +72,7 @@ def commands_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Command]:
         return _of_chain(spec, buffers)
     if isinstance(spec, FilterSpec):
         return [command for stage in _of_filter(spec, buffers) for command in commands_for(stage)]
-    lowered = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+    lowered = stages_of(spec, buffers)
     if (product := next((stage for stage in lowered if isinstance(stage, stages.Gemm)), None)) is not None:
         if isinstance(spec, ConvolutionSpec) and planar.suits(spec, product):
             return planar.commands(product, *buffers)

@@ -1,16 +1,25 @@
 """The rule that turns method="auto" into the fastest method of a convolution."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dwconv.cpu.codegen.values import F32, lanes_of
 from dwconv.cpu.kernels.gemm.form import SHORT_TAP
+from dwconv.ir.buffers import Buffer
+from dwconv.ir.stages import Stage
 from dwconv.ops.convolution import ConvolutionSpec
+from dwconv.ops.spec import Spec
 
 _DEEP = 128
 """With more channels, the error of F(4, 3) comes near 1e-5 of the largest result."""
 
 
-def with_method(spec: ConvolutionSpec) -> ConvolutionSpec:
+def stages_of(spec: Spec, buffers: Sequence[Buffer]) -> list[Stage]:
+    """An operator's stages on the CPU."""
+    return (_with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+
+
+def _with_method(spec: ConvolutionSpec) -> ConvolutionSpec:
     if spec.method != "auto":
         return spec
     winograd = replace(spec, method="winograd", largest_tile=4 if spec.image.channels <= _DEEP else 2)

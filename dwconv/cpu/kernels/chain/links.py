@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from dwconv.core.geometry import Window
 from dwconv.cpu.kernels.gemm.planar import PlanarRows
-from dwconv.cpu.kernels.methods import with_method
+from dwconv.cpu.kernels.methods import stages_of
 from dwconv.ir.buffers import Buffer
 from dwconv.ir.depthwise import Depthwise
 from dwconv.ir.rows import by_image_rows
 from dwconv.ir.stages import Gemm, Map, Transpose, View, without_dead_taps
-from dwconv.ops.convolution import ConvolutionSpec
 from dwconv.ops.filtering import FilterSpec
 from dwconv.ops.spec import Spec
 from dwconv.ops.transposed import TransposedSpec
@@ -62,7 +61,7 @@ def link_of(spec: Spec, buffers: Sequence[Buffer]) -> Link | None:
     if isinstance(spec, (FilterSpec, TransposedSpec)):
         return None
     shape = spec.output.shape
-    stages = (with_method(spec) if isinstance(spec, ConvolutionSpec) else spec).stages(buffers)
+    stages = stages_of(spec, buffers)
     if len(stages) == 1 and isinstance(stage := without_dead_taps(stages[0]), (Depthwise, Gemm)):
         is_plain = (
             not stage.direct
