@@ -131,8 +131,12 @@ def test_compile_in_one_graph(calls, fuse, dynamic):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("fuse", [False, True])
-@pytest.mark.xfail(torch.__version__ < "2.7", reason="it cannot load this network even without dwconv")
+CANNOT_LOAD = pytest.mark.xfail(
+    torch.__version__ < "2.7", reason="it cannot load this network even without dwconv"
+)
+
+
+@pytest.mark.parametrize("fuse", [pytest.param(False, marks=CANNOT_LOAD), True])
 def test_export_with_an_open_batch(fuse):
     (network, twin), saved = networks(fuse=fuse), io.BytesIO()
     program = torch.export.export(network, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},))
